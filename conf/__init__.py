@@ -1,0 +1,1 @@
+"""Named recipes, installed as `fl_peft.conf`."""

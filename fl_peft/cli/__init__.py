@@ -1,0 +1,1 @@
+"""Thin commands. Heavy libraries are imported late, so that --help and errors come fast."""

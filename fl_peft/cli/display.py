@@ -1,0 +1,66 @@
+"""Results as people read them, on standard output."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from fl_peft.data.corpus import Corpus
+
+_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+_EXAMPLES = 3
+
+
+def show_summary(summary: dict[str, Any], out: Path) -> None:
+    test = summary["test"]
+
+    def figure(name: str) -> str:
+        spread = f" ± {100 * test['std'][name]:.1f}" if "std" in test else ""
+        return f"{100 * test[name]:.1f}{spread}"
+
+    rows = (
+        (label, f"{100 * one['recall']:.1f}", f"{100 * one['f1']:.1f}", f"{one['support']:,}")
+        for label, one in test["per_class"].items()
+    )
+    _table(("label", "recall", "F1", "test clips"), rows)
+    if "folds" in summary:
+        basis = f"mean of {len(summary['folds'])} folds"
+    elif summary["best_round"] is None:
+        basis = f"mean of {len(summary['sites'])} sites' own models"
+    else:
+        basis = f"round {summary['best_round']}, the best on dev"
+    _console.print(
+        f"Test UAR {figure('uar')}, accuracy {figure('accuracy')}, "
+        f"macro F1 {figure('macro_f1')} ({basis}; chance UAR {100 / len(summary['labels']):.1f})"
+    )
+    _console.print(f"Saved in {out}")
+
+
+def show_corpus(corpus: "Corpus") -> None:
+    _console.print(str(corpus))
+    _table(("label", "clips"), ((label, f"{n:,}") for label, n in corpus.label_counts.items()))
+    by_reason = defaultdict(list)
+    for clip in corpus.skipped:
+        by_reason[clip.reason].append(clip)
+    for clips in by_reason.values():
+        for clip in clips[:_EXAMPLES]:
+            _console.print(f"Skipped {clip}")
+        if len(clips) > _EXAMPLES:
+            _console.print(f"  and {len(clips) - _EXAMPLES:,} more like it; --json lists them.")
+    if bad := sum(clip.bad for clip in corpus.skipped):
+        _console.print(
+            f"Unusable clips: {bad:,}. Training needs them fixed, or --skip_bad_clips true."
+        )
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> None:
+    table = Table(headings[0], box=None, pad_edge=False)
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    _console.print(table)

@@ -1,0 +1,41 @@
+"""`flower-server` and `flower-client`."""
+
+import os
+import sys
+
+from fl_peft.cli.display import show_summary
+from fl_peft.cli.parser import parse_settings
+from fl_peft.cli.process import command
+from fl_peft.config import ClientSettings, ServerSettings
+
+# A server and its sites share one machine, where threads that spin while they wait would starve
+# the other processes. OpenMP reads this when torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def server() -> None:
+    """Lead a federation of flower-client processes. --data supplies the dev and test sets."""
+    with command():
+        settings = parse_settings(
+            ServerSettings, "flower-server", str(server.__doc__), sys.argv[1:]
+        )
+
+        from fl_peft.federation.run import Run
+
+        run = Run(settings)
+
+        from fl_peft.federation.deployment import serve
+
+        show_summary(serve(run, settings), settings.out)
+
+
+def client() -> None:
+    """Be one site of a flower-server's federation. The recordings stay in this process."""
+    with command():
+        settings = parse_settings(
+            ClientSettings, "flower-client", str(client.__doc__), sys.argv[1:]
+        )
+
+        from fl_peft.federation.deployment import join
+
+        join(settings)

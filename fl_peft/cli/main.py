@@ -1,0 +1,91 @@
+"""`fl-peft`: demo, inspect and train."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from fl_peft import __version__
+from fl_peft.cli.display import show_corpus, show_summary
+from fl_peft.cli.parser import Parser, parse_settings
+from fl_peft.cli.process import command
+from fl_peft.config import Recipe, RunSettings, Source
+from fl_peft.console import say
+from fl_peft.errors import UserError
+
+
+def demo(arguments: list[str]) -> None:
+    """Train a small federation on synthetic audio."""
+    parser = Parser("fl-peft demo", str(demo.__doc__))
+    parser.add_argument("--out", type=Path, help="The run folder. Unset: a new one under runs/.")
+    out = parser.parse_args(arguments).out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
+    say("This demo uses SYNTHETIC audio. Its score says nothing about accuracy on real voices.")
+
+    from fl_peft.data.cache import cache_root
+    from fl_peft.data.synthetic import write_corpus
+
+    manifest = write_corpus(cache_root(None) / "synthetic")
+    train(["--config=demo", f"--data={manifest}", f"--out={out}"])
+    print("That was synthetic audio. Next: fl-peft train --data YOUR_CORPUS --out runs/first")
+
+
+def inspect(arguments: list[str]) -> None:
+    """Show what is read from a corpus, and what is skipped and why."""
+    parser = Parser("fl-peft inspect", str(inspect.__doc__))
+    parser.add_argument("path", type=Path, help="What train takes as --data.")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    parser.add_argument("--label_source", choices=("voted", "acted"), help="As for train.")
+    options = parser.parse_args(arguments)
+
+    from fl_peft.data.corpus import list_corpus, scan_corpus
+
+    source = Source(data=options.path, label_source=options.label_source)
+    corpus = scan_corpus(list_corpus(source), Recipe.max_seconds)
+    if not options.json:
+        show_corpus(corpus)
+        return
+    report = {
+        "task": corpus.task,
+        "clips": len(corpus.table),
+        "speakers": len(corpus.speakers),
+        "labels": corpus.label_counts,
+        "shortened": corpus.shortened,
+        "skipped": [{"file": clip.file, "reason": clip.reason} for clip in corpus.skipped],
+    }
+    print(json.dumps(report))
+
+
+def train(arguments: list[str]) -> None:
+    """Run a federation, or a baseline, in this process."""
+    settings = parse_settings(RunSettings, "fl-peft train", str(train.__doc__), arguments)
+
+    from fl_peft.federation.run import Run
+
+    run = Run(settings)
+
+    from fl_peft.federation import simulation
+
+    show_summary(simulation.train(run), settings.out)
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "demo": demo,
+    "inspect": inspect,
+    "train": train,
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    with command():
+        if name in COMMANDS:
+            COMMANDS[name](arguments)
+        elif name == "--version":
+            print(__version__)
+        elif name in ("-h", "--help"):
+            print("usage: fl-peft COMMAND [--help] [options]\n")
+            print("\n".join(f"  {word:9}{run.__doc__}" for word, run in COMMANDS.items()))
+            print("\nflower-server and flower-client run a federation as separate processes.")
+        else:
+            raise UserError(f"{name} is not a command. Use one of {', '.join(COMMANDS)}.")

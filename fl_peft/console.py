@@ -1,0 +1,24 @@
+"""Progress on standard error, which leaves standard output to results."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+T = TypeVar("T")
+
+# Without markup, so that brackets in users' file names and labels stay text.
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    _console.print(text)
+
+
+def track(items: Iterable[T], total: int, text: str) -> Iterable[T]:
+    """Announce a slow loop, with a bar if someone is watching."""
+    say(text)
+    if not _console.is_terminal:
+        return items
+    return progress.track(items, "", total=total, console=_console, transient=True)

@@ -1,0 +1,81 @@
+"""Frozen features on disk: one memory-mapped file per clip, named by its decoded audio."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from datasets import Dataset
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from fl_peft.console import track
+from fl_peft.data.audio import read_audio
+from fl_peft.data.corpus import column
+from fl_peft.errors import UserError
+from fl_peft.files import write_atomically
+
+_KEY = "features"
+
+
+def cache_root(chosen: Path | None) -> Path:
+    return chosen or Path(os.environ.get("FL_PEFT_CACHE") or user_cache_path("fl_peft"))
+
+
+class FeatureCache:
+    """Remembers `compute(waveform)`. `key` must change whenever that function does."""
+
+    def __init__(
+        self,
+        root: Path,
+        key: str,
+        compute: Callable[[NDArray[np.float32]], torch.Tensor],
+        max_seconds: float,
+    ) -> None:
+        self.folder = root / "features" / key
+        self._compute = compute
+        self._max_seconds = max_seconds
+        # Features give away what was said and by whom.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def __getitem__(self, digest: str) -> torch.Tensor:
+        with safe_open(self._file(digest), framework="pt") as file:
+            return file.get_tensor(_KEY)
+
+    def __contains__(self, digest: str) -> bool:
+        try:
+            with safe_open(self._file(digest), framework="pt"):
+                return True
+        except (OSError, SafetensorError):
+            return False
+
+    def fill(self, table: Dataset) -> None:
+        """Compute what is missing or damaged.
+
+        Each clip is computed alone, so its features do not depend on what else was missing.
+        """
+        paths = dict(zip(column(table, "digest"), column(table, "path"), strict=True))
+        missing = [digest for digest in paths if digest not in self]
+        if not missing:
+            return
+        for digest in track(missing, len(missing), f"Caching features of {len(missing):,} clips"):
+            audio = read_audio(Path(paths[digest]), self._max_seconds)
+            if audio.digest != digest:
+                raise UserError(f"{paths[digest]} changed while it was in use. Run this again.")
+            self._store(digest, save({_KEY: self._compute(audio.samples).cpu()}))
+
+    def _store(self, digest: str, content: bytes) -> None:
+        # The cache stops well short of a full disk, which the run folder may share.
+        if shutil.disk_usage(self.folder).free < len(content) + 2**28:
+            raise UserError(
+                f"The disk under {self.folder} is nearly full. Delete older folders beside that "
+                "one, or pass --cache with a folder on another disk."
+            )
+        write_atomically(self._file(digest), content, durable=False)
+
+    def _file(self, digest: str) -> Path:
+        return self.folder / f"{digest}.safetensors"

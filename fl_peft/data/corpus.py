@@ -1,0 +1,126 @@
+"""A corpus as one table of examples, with an account of every clip that is not in it."""
+
+import hashlib
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from datasets import Dataset
+
+from fl_peft.config import Source
+from fl_peft.console import say, track
+from fl_peft.data import crema_d, manifest
+from fl_peft.data.audio import BadClip, read_audio
+from fl_peft.data.listing import Entry, Listing, Skipped
+from fl_peft.errors import UserError
+
+READERS = (manifest, crema_d)
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Corpus:
+    task: str
+    table: Dataset
+    """Columns: path, label, speaker, digest (of the decoded audio) and the attributes, all text."""
+    skipped: list[Skipped]
+    shortened: int
+    reference: bool
+
+    @cached_property
+    def label_counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(column(self.table, "label")).items()))
+
+    @cached_property
+    def speakers(self) -> list[str]:
+        return sorted(set(column(self.table, "speaker")))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the audio, labels, speakers or splits, but not when files move."""
+        columns = [column(self.table, name) for name in ("digest", "label", "speaker", "split")]
+        return hashlib.sha256(json.dumps(columns).encode()).hexdigest()
+
+    def __str__(self) -> str:
+        return (
+            f"{self.task}: {len(self.table):,} clips, {len(self.speakers):,} speakers, "
+            f"{len(self.label_counts)} labels; "
+            f"{len(self.skipped):,} skipped, {self.shortened:,} shortened"
+        )
+
+
+def column(table: Dataset, name: str) -> list[str]:
+    """A column's cells; none if the table lacks it."""
+    return table[name][:] if name in table.column_names else []
+
+
+def list_corpus(source: Source) -> Listing:
+    """Recognise the layout of `source.data` and list its clips."""
+    if not source.data.exists():
+        raise UserError(f"{source.data} does not exist. Give a corpus folder or a manifest.")
+    for reader in READERS:
+        if reader.recognises(source.data):
+            return reader.read(source)
+    raise UserError(
+        f"{source.data} is not laid out like CREMA-D. "
+        "For other recordings, give a CSV file with the columns path, label and speaker."
+    )
+
+
+def scan_corpus(listing: Listing, max_seconds: float) -> Corpus:
+    """Decode every listed clip, so that all faults are known before training starts."""
+    rows, skipped, shortened = [], list(listing.skipped), 0
+    first: dict[str, Entry] = {}
+    total = len(listing.entries)
+    pool = ThreadPoolExecutor()
+    try:
+        scans = pool.map(partial(_scan, max_seconds=max_seconds), listing.entries)
+        for scan in track(scans, total, f"Reading {total:,} clips"):
+            if isinstance(scan, Skipped):
+                skipped.append(scan)
+                continue
+            entry, digest, cut = scan
+            # One recording under two speakers could land on both sides of a split.
+            if (original := first.setdefault(digest, entry)) is not entry and not listing.reference:
+                reason = f"it is the same audio as {original.origin}."
+                skipped.append(Skipped(str(entry.path), reason, entry.origin))
+                continue
+            shortened += cut
+            own = {"path": str(entry.path), "label": entry.label, "speaker": entry.speaker}
+            rows.append(entry.attributes | own | {"digest": digest})
+    finally:
+        pool.shutdown(cancel_futures=True)
+    # Ordered by content, so a result depends on neither file names nor the order of rows.
+    rows.sort(key=lambda row: (row["speaker"], row["digest"], row["label"]))
+    names = sorted({name for row in rows for name in row})
+    table = Dataset.from_dict({name: [row.get(name, "") for row in rows] for name in names})
+    return Corpus(listing.task, table, skipped, shortened, listing.reference)
+
+
+def load_corpus(source: Source, max_seconds: float) -> Corpus:
+    """A corpus that is fit to train on, or an error that lists what is wrong with it."""
+    corpus = scan_corpus(list_corpus(source), max_seconds)
+    bad = [clip for clip in corpus.skipped if clip.bad]
+    if bad and not source.skip_bad_clips:
+        listed = "".join(f"\n  {clip}" for clip in bad[:_SHOWN])
+        rest = "\n  ... `fl-peft inspect --json` lists them all." if len(bad) > _SHOWN else ""
+        raise UserError(
+            f"Unusable clips in {source.data}: {len(bad):,}{listed}{rest}\n"
+            "Fix them, or pass --skip_bad_clips true to go on without them."
+        )
+    if not len(corpus.table):
+        raise UserError(f"{source.data} has no usable clips. `fl-peft inspect` says why.")
+    say(str(corpus))
+    return corpus
+
+
+def _scan(entry: Entry, max_seconds: float) -> tuple[Entry, str, bool] | Skipped:
+    try:
+        audio = read_audio(entry.path, max_seconds)
+    except BadClip as error:
+        return Skipped(str(entry.path), error.reason, entry.origin, bad=True)
+    if audio.silent:
+        return Skipped(str(entry.path), "it is silent.", entry.origin)
+    return entry, audio.digest, audio.shortened

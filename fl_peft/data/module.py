@@ -1,0 +1,43 @@
+"""The LightningDataModule: a table's cached features, in batches without padding."""
+
+from collections.abc import Sequence
+
+import torch
+from datasets import Dataset
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from fl_peft.data.cache import FeatureCache
+from fl_peft.data.corpus import column
+
+
+class ClipData(LightningDataModule):
+    """A batch is the clips' frames end to end, each clip's frame count, and the class indices."""
+
+    def __init__(
+        self, table: Dataset, labels: Sequence[str], cache: FeatureCache, batch_size: int
+    ) -> None:
+        super().__init__()
+        cache.fill(table)
+        index = {label: i for i, label in enumerate(labels)}
+        self.targets = torch.tensor([index[label] for label in column(table, "label")])
+        self._digests = column(table, "digest")
+        self._cache = cache
+        self._batch_size = batch_size
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def train_dataloader(self) -> DataLoader[int]:
+        return self._loader(shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[int]:
+        return self._loader(shuffle=False)
+
+    def _loader(self, shuffle: bool) -> DataLoader[int]:
+        rows = range(len(self))
+        return DataLoader(rows, self._batch_size, shuffle, collate_fn=self._pack)  # type: ignore[arg-type]
+
+    def _pack(self, rows: list[int]) -> tuple[torch.Tensor, list[int], torch.Tensor]:
+        clips = [self._cache[self._digests[row]] for row in rows]
+        return torch.cat(clips), [len(clip) for clip in clips], self.targets[rows]

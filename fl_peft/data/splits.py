@@ -1,0 +1,138 @@
+"""Dividing a corpus by speaker: into train, dev and test sets, and the train set into sites."""
+
+import hashlib
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+from datasets import Dataset
+
+from fl_peft.config import FOLDS
+from fl_peft.data.corpus import Corpus, column
+from fl_peft.errors import UserError
+
+DEFAULT_SITES = 8
+_PARTS = ("train", "dev", "test")
+_PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "val", "valid", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three tables of which no two share a speaker. Only a server may have no train set."""
+
+    train: Dataset
+    dev: Dataset
+    test: Dataset
+
+    def __post_init__(self) -> None:
+        speakers = {part: set(column(getattr(self, part), "speaker")) for part in _PARTS}
+        for one, other in combinations(_PARTS, 2):
+            if shared := sorted(speakers[one] & speakers[other]):
+                raise UserError(
+                    f"The {one} and {other} sets share speakers: {', '.join(shared[:5])}. "
+                    "Keep each speaker in one set, or remove the split column."
+                )
+        for part in ("dev", "test"):
+            if not speakers[part]:
+                raise UserError(f"The {part} set is empty. Fill it, or remove the split column.")
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {part: len(getattr(self, part)) for part in _PARTS}
+
+
+def fold_count(corpus: Corpus) -> int:
+    return 1 if "split" in corpus.table.column_names else min(FOLDS, len(corpus.speakers))
+
+
+def split_corpus(corpus: Corpus, fold: int) -> Split:
+    """The corpus's own `split` column if it has one, otherwise a cross-validation fold.
+
+    A fold tests on the `fold`-th of five blocks of speakers, and takes the last fifth of the
+    others as dev. On CREMA-D these are PEFT-SER's reference folds.
+    """
+    given = "split" in corpus.table.column_names
+    if not given and len(corpus.speakers) < len(_PARTS):
+        raise UserError(
+            "Train, dev and test sets need at least 3 speakers between them, and the data has "
+            f"{len(corpus.speakers)}. Add speakers, or check the speaker column."
+        )
+    if fold > (count := fold_count(corpus)):
+        why = "its split column" if given else f"{count} speakers"
+        raise UserError(f"With {why} this corpus has no fold {fold}. Use --fold {count} or lower.")
+    if given:
+        return _given_split(corpus)
+    speakers = corpus.speakers if corpus.reference else _scrambled(corpus.speakers)
+    test = {speakers[i] for i in np.array_split(np.arange(len(speakers)), count)[fold - 1]}
+    part_of = dict.fromkeys(test, "test") | _train_or_dev([s for s in speakers if s not in test])
+    return _split(corpus.table, [part_of[speaker] for speaker in column(corpus.table, "speaker")])
+
+
+def deal_sites(train: Dataset, clients: int | Literal["speaker"] | None) -> dict[str, Dataset]:
+    """Give whole speakers to sites named site-1, site-2, ..., evening out their clip counts."""
+    speakers = column(train, "speaker")
+    if not speakers:
+        raise UserError("The train set is empty. Add speakers, or remove the split column.")
+    clips = Counter(speakers)
+    count = len(clips) if clients == "speaker" else clients or min(DEFAULT_SITES, len(clips))
+    if count > len(clips):
+        raise UserError(
+            f"{count} sites need {count} training speakers, and there are {len(clips)}. "
+            f"Use --clients {len(clips)} or fewer."
+        )
+    loads = [(0, site) for site in range(1, count + 1)]
+    site_of = {}
+    for speaker in sorted(_scrambled(clips), key=lambda speaker: -clips[speaker]):
+        load, site = loads[0]
+        site_of[speaker] = site_name(site)
+        heapq.heapreplace(loads, (load + clips[speaker], site))
+    tables = _group(train, [site_of[speaker] for speaker in speakers])
+    return {name: tables[name] for name in map(site_name, range(1, count + 1))}
+
+
+def site_name(number: int) -> str:
+    return f"site-{number}"
+
+
+def _scrambled(speakers: Iterable[str]) -> list[str]:
+    """A fixed order that is unrelated to the ids, which often sort by sex or by clinic."""
+    return sorted(speakers, key=lambda speaker: hashlib.sha256(speaker.encode()).digest())
+
+
+def _train_or_dev(speakers: list[str]) -> dict[str, str]:
+    first_dev = len(speakers) - math.ceil(len(speakers) / FOLDS)
+    return {speaker: "train" if i < first_dev else "dev" for i, speaker in enumerate(speakers)}
+
+
+def _given_split(corpus: Corpus) -> Split:
+    parts = []
+    for path, cell in zip(*(column(corpus.table, name) for name in ("path", "split")), strict=True):
+        if cell.lower() not in _PART_NAMES:
+            raise UserError(f"The split of {path} is '{cell}'. Write train, dev or test.")
+        parts.append(_PART_NAMES[cell.lower()])
+    if "dev" not in parts:
+        rows = list(zip(column(corpus.table, "speaker"), parts, strict=True))
+        part_of = _train_or_dev(_scrambled({speaker for speaker, part in rows if part == "train"}))
+        parts = [part_of[speaker] if part == "train" else part for speaker, part in rows]
+    return _split(corpus.table, parts)
+
+
+def _split(table: Dataset, parts: list[str]) -> Split:
+    tables = _group(table, parts)
+    return Split(*(tables.get(part, Dataset.from_dict({})) for part in _PARTS))
+
+
+def _group(table: Dataset, keys: list[str]) -> Mapping[str, Dataset]:
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return {key: table.select(indices) for key, indices in rows.items()}

@@ -1,0 +1,1 @@
+"""The Flower apps and strategy, and the two ways to run them."""

@@ -1,0 +1,23 @@
+"""Atomic file writes."""
+
+import os
+import secrets
+from pathlib import Path
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Leave `path` either as it was or whole. With `durable`, that holds through a power cut."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)

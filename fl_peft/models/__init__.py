@@ -1,0 +1,1 @@
+"""Frozen backbones, the methods that tune them, and the classifier on top."""

@@ -1,0 +1,101 @@
+"""The LightningModule: a frozen backbone, a tuning method and the head."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchmetrics import MeanMetric
+from torchmetrics.classification import MulticlassConfusionMatrix
+
+from fl_peft.config import Recipe
+from fl_peft.models import adapter, lora, prompt
+from fl_peft.models.backbone import Backbone
+from fl_peft.models.head import Head
+
+METHODS: dict[str, Callable[[Backbone, Recipe], None]] = {
+    "downstream": lambda backbone, recipe: None,
+    "adapter": adapter.apply,
+    "prompt": prompt.apply,
+    "lora": lora.apply,
+}
+
+Batch = tuple[Tensor, list[int], Tensor]
+Weights = NDArray[np.float32]
+"""All trainable tensors, end to end."""
+
+
+class Classifier(LightningModule):
+    class_weights: Tensor
+
+    def __init__(
+        self, backbone: Backbone, recipe: Recipe, classes: int, dtype: torch.dtype = torch.float32
+    ) -> None:
+        """Tune `backbone` in place. Its frozen layers compute in `dtype`; weights train in
+        float32."""
+        super().__init__()
+        METHODS[recipe.method](backbone, recipe)
+        backbone.compute_in(dtype)
+        self.backbone = backbone
+        self.head = Head(len(backbone.layers), backbone.width, classes)
+        self.recipe = recipe
+        self.register_buffer("class_weights", torch.ones(classes), persistent=False)
+        self.loss = MeanMetric(nan_strategy="disable")
+        self.confusion = MulticlassConfusionMatrix(classes)
+
+    def forward(self, features: Tensor, lengths: list[int]) -> Tensor:
+        return self.head(self.backbone(features, lengths), lengths)
+
+    def balance_classes(self, targets: Tensor) -> None:
+        """Weight each class in the loss by the inverse of its frequency in `targets`."""
+        counts = targets.bincount(minlength=len(self.class_weights))
+        self.class_weights.copy_(1 / counts.clamp(min=1))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(
+            self.trainable().values(),
+            lr=self.recipe.learning_rate,
+            betas=(self.recipe.adam_beta1, self.recipe.adam_beta2),
+            weight_decay=self.recipe.weight_decay,
+            fused=True,
+        )
+
+    def on_fit_start(self) -> None:
+        # Lightning leaves modules in the mode that it finds them in.
+        self.train()
+        self.backbone.front.eval()
+        self.loss.reset()
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        features, lengths, targets = batch
+        loss = F.cross_entropy(self(features, lengths), targets, self.class_weights)
+        self.loss.update(loss.detach(), len(targets))
+        return loss
+
+    def on_validation_start(self) -> None:
+        self.confusion.reset()
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        features, lengths, targets = batch
+        self.confusion.update(self(features, lengths).argmax(1), targets)
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.named_parameters() if p.requires_grad}
+
+    def get_weights(self) -> Weights:
+        return nn.utils.parameters_to_vector(self.trainable().values()).detach().cpu().numpy()
+
+    def set_weights(self, weights: Weights) -> None:
+        with torch.no_grad():
+            for name, values in self.unflatten(weights).items():
+                self.get_parameter(name).copy_(torch.tensor(values))
+
+    def unflatten(self, weights: Weights) -> dict[str, Weights]:
+        """`weights` as named tensors."""
+        tensors = self.trainable()
+        ends = np.cumsum([tensor.numel() for tensor in tensors.values()])
+        parts = zip(tensors.items(), np.split(weights, ends[:-1]), strict=True)
+        return {name: part.reshape(tensor.shape) for (name, tensor), part in parts}

@@ -1,0 +1,25 @@
+"""Choosing the device and the number format."""
+
+import torch
+
+from fl_peft.config import Machine
+from fl_peft.errors import UserError
+
+
+def choose_device(machine: Machine) -> torch.device:
+    if machine.device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if machine.device == "cuda":
+        raise UserError("torch finds no CUDA GPU on this machine. Pass --device cpu.")
+    return torch.device("cpu")
+
+
+def choose_dtype(machine: Machine, device: torch.device) -> torch.dtype:
+    """bfloat16 only where there are instructions for it: emulated, it is slower than float32."""
+    if machine.precision != "auto":
+        return getattr(torch, machine.precision)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,58 @@
+"""Loading a backbone by short name, hub id or folder."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
+
+from fl_peft.config import BACKBONES
+from fl_peft.errors import UserError
+from fl_peft.models import wav2vec2, wavlm, whisper
+from fl_peft.models.backbone import Backbone
+
+FAMILIES: dict[str, Callable[[Any, Any], Backbone]] = {
+    "whisper": whisper.build,
+    "wav2vec2": wav2vec2.build,
+    "wavlm": wavlm.build,
+}
+# Parts that no backbone uses, which a checkpoint may therefore lack.
+_UNUSED = ("decoder.", "masked_spec_embed")
+
+
+def load_backbone(name: str, allow_pickle: bool = False) -> Backbone:
+    source = BACKBONES.get(name, name)
+    # The short names are their publishers' own checkpoints, and not all come as safetensors.
+    safetensors_only = not (allow_pickle or name in BACKBONES)
+    try:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if config.model_type not in FAMILIES:
+            raise UserError(
+                f"{name} is a {config.model_type} model. "
+                f"Give --backbone one of these families: {', '.join(FAMILIES)}."
+            )
+        extractor = AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)
+        model, report = AutoModel.from_pretrained(
+            source,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=safetensors_only or None,
+            weights_only=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        fix = (
+            "If you trust its pytorch_model.bin, pass --allow_pickle true."
+            if safetensors_only and "model.safetensors" in cause
+            else f"Give --backbone one of {', '.join(BACKBONES)}, a hub id that this machine "
+            "can download, or a folder that holds the model and its preprocessor_config.json."
+        )
+        raise UserError(f"Cannot load the backbone {name}: {cause}\n{fix}") from error
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(_UNUSED)):
+        raise UserError(f"{name} has no weights for {missing[0]}. Use a complete checkpoint.")
+    if extractor.sampling_rate != 16_000:
+        raise UserError(f"{name} hears {extractor.sampling_rate} Hz. Use a 16 kHz backbone.")
+    return FAMILIES[config.model_type](model, extractor)

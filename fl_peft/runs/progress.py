@@ -1,0 +1,56 @@
+"""Where a run stands after a round: all that is needed to resume it."""
+
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+Models = dict[str, NDArray[np.float32]]
+"""Flat weights by name: one global model, or one per site in local mode."""
+_TENSORS = ("latest", "best")
+
+
+@dataclass
+class Progress:
+    sites: dict[str, int]
+    """Each site's number of clips."""
+    latest: Models
+    best: Models = field(default_factory=dict)
+    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The round and dev scores of each model in `best`."""
+    history: list[dict[str, float]] = field(default_factory=list)
+
+    def advance(
+        self, models: Models, dev: dict[str, dict[str, Any]], row: dict[str, float]
+    ) -> None:
+        """Record a round, keeping for each model the earliest weights with the best dev UAR."""
+        self.latest = models
+        self.history.append(row)
+        for name, scores in dev.items():
+            if name not in self.chosen or scores["uar"] > self.chosen[name]["dev"]["uar"]:
+                self.best[name] = models[name]
+                self.chosen[name] = {"best_round": len(self.history), "dev": scores}
+
+    def to_bytes(self) -> bytes:
+        tensors = {
+            f"{kind}/{name}": weights
+            for kind in _TENSORS
+            for name, weights in getattr(self, kind).items()
+        }
+        rest = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _TENSORS}
+        return save(tensors, {"progress": json.dumps(rest)})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with safe_open(path, framework="np") as file:
+            rest = json.loads(file.metadata()["progress"])
+            tensors: dict[str, Any] = {
+                kind: {name: file.get_tensor(f"{kind}/{name}") for name in rest["chosen"]}
+                for kind in _TENSORS
+            }
+        return cls(**rest, **tensors)

@@ -1,0 +1,81 @@
+"""W&B, through Lightning's logger. It gets settings and scores: no paths, hosts or speakers."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import wandb
+from lightning.pytorch.loggers import WandbLogger
+
+from fl_peft.config import Recipe, RunSettings
+from fl_peft.errors import UserError
+from fl_peft.runs.folder import RunFolder
+
+Row = dict[str, float]
+_RECORD_NOTHING_ELSE: dict[str, Any] = {
+    "console": "off",
+    "host": "",
+    "disable_git": True,
+    "save_code": False,
+    "x_save_requirements": False,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+}
+
+
+def check_login(settings: RunSettings) -> None:
+    """Fail early where W&B would prompt for a key."""
+    if settings.wandb != "online":
+        return
+    try:
+        known = wandb.login(prompt=False)
+    except wandb.Error as error:
+        raise UserError(f"W&B refuses the login: {error} Fix it, or drop --wandb online.") from None
+    if not known:
+        raise UserError("--wandb online needs a key. Run `wandb login` or set WANDB_API_KEY.")
+
+
+@contextmanager
+def tracking(
+    settings: RunSettings, folder: RunFolder, group: str, history: list[Row]
+) -> Iterator[Callable[[Row], None]]:
+    """One W&B run for `folder`, also across a resume. Yields a function that logs a row."""
+    if settings.wandb == "disabled":
+        yield lambda row: None
+        return
+    offline, run_id = settings.wandb == "offline", folder.id
+    # An offline log cannot be reopened, so a resumed run writes its earlier rounds again.
+    for earlier in folder.path.glob(f"wandb/offline-run-*-{run_id}"):
+        shutil.rmtree(earlier)
+    config = Recipe.within(settings).plain()
+    config |= {name: getattr(settings, name) for name in ("mode", "clients", "fold")}
+    if Path(settings.backbone).is_dir():
+        config["backbone"] = Path(settings.backbone).resolve().name
+    # Started here because Lightning would pass W&B an argument that it warns about.
+    try:
+        run = wandb.init(
+            name=f"{config['backbone']}-{settings.method}-{settings.mode}-fold-{settings.fold}",
+            dir=folder.path,
+            id=run_id,
+            project=settings.wandb_project,
+            group=group,
+            mode=settings.wandb,
+            resume=None if offline else "allow",
+            settings=wandb.Settings(silent=offline, **_RECORD_NOTHING_ELSE),
+        )
+    except wandb.Error as error:
+        raise UserError(f"W&B cannot start: {error}\nFix it, or pass --wandb disabled.") from None
+    run.define_metric("*", step_metric="round")
+    logger = WandbLogger(experiment=run)
+    logger.log_hyperparams(config)
+    exit_code = 1
+    try:
+        for row in history if offline else []:
+            logger.log_metrics(row)
+        yield logger.log_metrics
+        exit_code = 0
+    finally:
+        run.finish(exit_code)
