@@ -8,9 +8,9 @@ from fl_peft.cli.parser import parse_settings
 from fl_peft.cli.process import command
 from fl_peft.config import ClientSettings, ServerSettings
 
-# A server and its sites share one machine, where threads that spin while they wait would starve
-# the other processes. OpenMP reads this when torch is imported.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A server and its sites share one machine, where threads that spin long while they wait would
+# starve the other processes. OpenMP reads this when torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def server() -> None:

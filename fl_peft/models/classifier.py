@@ -47,7 +47,13 @@ class Classifier(LightningModule):
         self.confusion = MulticlassConfusionMatrix(classes)
 
     def forward(self, features: Tensor, lengths: list[int]) -> Tensor:
-        return self.head(self.backbone(features, lengths), lengths)
+        """Logits for each clip of a packed batch."""
+        clips = len(lengths)
+        # oneDNN compiles and keeps kernels for every new shape, which costs time and fragments
+        # the heap. A filler clip, about 2% of the frames, leaves 16 batch sizes to an octave.
+        if filler := -len(features) % 2 ** max(len(features).bit_length() - 5, 0):
+            features, lengths = F.pad(features, (0, 0, 0, 0, 0, filler)), [*lengths, filler]
+        return self.head(self.backbone(features, lengths), lengths)[:clips]
 
     def balance_classes(self, targets: Tensor) -> None:
         """Weight each class in the loss by the inverse of its frequency in `targets`."""
