@@ -15,7 +15,6 @@ from pathlib import Path
 
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord
-from plain import PlainModel, plain_round
 
 from fl_peft.cli.parser import parse_settings
 from fl_peft.cli.process import command
@@ -29,6 +28,7 @@ from fl_peft.federation.server import Server
 from fl_peft.federation.simulation import in_process
 from fl_peft.federation.strategy import FedPeft
 from fl_peft.runs.folder import GLOBAL
+from plain import PlainModel, plain_round
 
 
 def timed(work, *arguments):
