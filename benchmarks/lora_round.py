@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import torch
+from fl_peft.federation.roster import enrol, exchange
 from flwr.app import Array, ArrayRecord, ConfigRecord
 
 from fl_peft.cli.parser import parse_settings
@@ -22,7 +23,6 @@ from fl_peft.config import BACKBONES, RunSettings
 from fl_peft.data.audio import read_audio
 from fl_peft.data.corpus import column
 from fl_peft.data.splits import deal_sites, split_corpus
-from fl_peft.federation.roster import enrol, exchange
 from fl_peft.federation.run import Run
 from fl_peft.federation.server import Server
 from fl_peft.federation.simulation import in_process

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from fl_peft.address import Address
 from fl_peft.errors import UserError
 
 BACKBONES = {
@@ -15,6 +16,7 @@ BACKBONES = {
     "wavlm-base-plus": "microsoft/wavlm-base-plus",
 }
 FOLDS = 5
+MIN_COHORT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +136,8 @@ class RunSettings(Machine, Recipe, Source):
     training speakers if fewer."""
     fold: int | Literal["all"] = 1
     """Which fifth of the speakers is the test set, 1 to 5; all runs each in turn."""
+    secure_aggregation: bool = True
+    """Mask the updates, as sites on a network always do. It needs 3 sites or more."""
     wandb: Literal["offline", "online", "disabled"] = "offline"
     """offline writes W&B's log into the run folder and sends nothing."""
     wandb_project: str = "fl-peft"
@@ -147,54 +151,69 @@ class RunSettings(Machine, Recipe, Source):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link(Group):
-    """How server and sites find each other."""
-
-    address: str = "127.0.0.1:9092"
-    """The server's host and port. Only loopback addresses are accepted."""
-    wait: float = 600.0
-    """Seconds that a server waits for its sites to connect, or a site for its server."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        host, _, port = self.address.rpartition(":")
-        self._require(
-            "address",
-            host in ("127.0.0.1", "localhost") and port.isdecimal() and 0 < int(port) < 2**16,
-            "127.0.0.1:PORT (traffic is not encrypted or authenticated, so it stays on loopback)",
-        )
-        self._require_positive("wait")
-
-    @property
-    def port(self) -> int:
-        return int(self.address.rpartition(":")[2])
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerSettings(Link, RunSettings):
+class ServerSettings(RunSettings):
     """Settings of `flower-server`."""
+
+    data: Path | None = None  # type: ignore[assignment]
+    """A corpus that supplies the dev and test sets. Unset: the sites hold out speakers of their
+    own, and the server gets the sum of their confusion matrices."""
+    labels: str = "angry,happy,neutral,sad"
+    """The classes, with commas between them, when there is no --data to take them from."""
+    keys: Path | None = None
+    """The server folder that `fl-peft keys init` made. Unset: a trial on loopback with --clients
+    sites, which find their kits by themselves."""
+    address: str | None = None
+    """HOST:PORT to listen on. Unset: the roster's port on all interfaces, or 127.0.0.1:9092 without
+    --keys."""
+    quorum: int | None = None
+    """The fewest sites with which a round may close. Unset: more than half, and at least 3."""
+    deadline: float = 600.0
+    """Seconds that a site has for each step of a round, training included, before the round goes
+    on without it."""
+    wait: float = 600.0
+    """Seconds to wait for all sites at the start, and for a quorum at any time."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require("fold", self.fold != "all", "a single fold on a server")
         self._require("mode", self.mode == "federated", "federated on a server")
+        self._require("secure_aggregation", self.secure_aggregation, "true on a server")
+        self._require("quorum", self.quorum is None or self.quorum >= 2, "2 or more")
+        self._require_positive("deadline", "wait")
+        _check_address(self.address, self.keys, "--keys")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClientSettings(Link, Machine, Source):
+class ClientSettings(Machine, Source):
     """Settings of `flower-client`."""
 
-    name: str | None = None
-    """What the server calls this site. Unset: site-K with --share K, otherwise a name made from
-    a hash of the data's path."""
+    kit: Path | None = None
+    """The folder with this site's site.key and the roster.json. Unset: join a trial on loopback."""
+    out: Path | None = None
+    """Where the final model is saved. Unset: a new folder under runs/."""
+    address: str | None = None
+    """The server's HOST:PORT. Unset: the one in the kit, or 127.0.0.1:9092 without --kit."""
     share: int | None = None
-    """Train on the K-th site's speakers of the corpus that the server has too, as `fl-peft train`
-    deals them. Unset: train on all of --data."""
+    """Use only the K-th site's speakers, as `fl-peft train` deals them, of a corpus that all sites
+    have. Unset: use all of --data."""
     backbone: str | None = None
-    """This site's copy of the server's backbone. Unset: the server's choice, if it is one of the
-    five short names."""
+    """The one backbone that this site trains; its weights must be the server's. Unset: the server's
+    choice among whisper-tiny, whisper-base, whisper-small and wav2vec2-base."""
+    min_cohort: int = MIN_COHORT
+    """This site adds to no sum over fewer sites."""
+    wait: float = 600.0
+    """Seconds to wait for the server, at the start and whenever it is lost."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.share is not None:
-            self._require_positive("share")
+        self._require("share", self.share is None or self.share > 0, "above 0")
+        self._require("min_cohort", self.min_cohort >= 2, "2 or more")
+        self._require_positive("wait")
+        _check_address(self.address, self.kit, "--kit")
+
+
+def _check_address(address: str | None, keys: Path | None, flag: str) -> None:
+    if address and not Address.parse(address).loopback and not keys:
+        raise UserError(
+            f"{address} is not loopback, so it needs {flag}. See `fl-peft keys --help`."
+        )

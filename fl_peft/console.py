@@ -1,5 +1,6 @@
 """Progress on standard error, which leaves standard output to results."""
 
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -12,8 +13,13 @@ T = TypeVar("T")
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """Without control characters, by which a file or another party could steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
 def say(text: str) -> None:
-    _console.print(text)
+    _console.print(printable(text))
 
 
 def track(items: Iterable[T], total: int, text: str) -> Iterable[T]:

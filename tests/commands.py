@@ -10,7 +10,8 @@ from safetensors.numpy import load_file
 
 def line(program, *words, **flags):
     flagged = (f"--{name}={value}" for name, value in flags.items())
-    return [str(Path(sys.executable).with_name(program)), *map(str, words), *flagged]
+    script = program if isinstance(program, Path) else Path(sys.executable).with_name(program)
+    return [sys.executable, "-P", str(script), *map(str, words), *flagged]
 
 
 def run(program, *words, **flags):
@@ -23,9 +24,9 @@ class Process:
     """A command in the background, with its output in a file."""
 
     def __init__(self, log, command):
-        self.log = log
+        self.log, self.seen = log, 0
         with log.open("w") as output:
-            self.popen = subprocess.Popen(command, stdout=output, stderr=output)
+            self.popen = subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent)
 
     @property
     def output(self):
@@ -34,14 +35,17 @@ class Process:
     def wait(self, seconds=240):
         return self.popen.wait(seconds)
 
-    def wait_for(self, text, seconds=240):
+    def wait_for(self, *texts, seconds=240):
+        """Wait for each text in turn, after the last one that was waited for."""
         deadline = time.monotonic() + seconds
-        while True:
-            ended = self.popen.poll() is not None
-            if text in self.output:
-                return
-            assert not ended and time.monotonic() < deadline, f"No '{text}' in:\n{self.output}"
-            time.sleep(0.02)
+        for text in texts:
+            while True:
+                ended = self.popen.poll() is not None
+                if (found := self.output.find(text, self.seen)) >= 0:
+                    self.seen = found + len(text)
+                    break
+                assert not ended and time.monotonic() < deadline, f"No '{text}' in:\n{self.output}"
+                time.sleep(0.02)
 
 
 def model_bytes(out, name="model.safetensors"):

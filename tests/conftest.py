@@ -17,7 +17,7 @@ hypothesis_settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("FL_PEFT_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        for name in ("FL_PEFT_CACHE", "XDG_STATE_HOME", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("home")))
         yield
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
+from fl_peft.console import printable
+
 if TYPE_CHECKING:
     from fl_peft.data.corpus import Corpus
 
@@ -48,7 +50,7 @@ def show_corpus(corpus: "Corpus") -> None:
         by_reason[clip.reason].append(clip)
     for clips in by_reason.values():
         for clip in clips[:_EXAMPLES]:
-            _console.print(f"Skipped {clip}")
+            _console.print(printable(f"Skipped {clip}"))
         if len(clips) > _EXAMPLES:
             _console.print(f"  and {len(clips) - _EXAMPLES:,} more like it; --json lists them.")
     if bad := sum(clip.bad for clip in corpus.skipped):
@@ -62,5 +64,5 @@ def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> None:
     for heading in headings[1:]:
         table.add_column(heading, justify="right")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     _console.print(table)

@@ -8,13 +8,13 @@ from fl_peft.cli.parser import parse_settings
 from fl_peft.cli.process import command
 from fl_peft.config import ClientSettings, ServerSettings
 
-# A server and its sites share one machine, where threads that spin long while they wait would
+# A server and its sites may share one machine, where threads that spin long while they wait would
 # starve the other processes. OpenMP reads this when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def server() -> None:
-    """Lead a federation of flower-client processes. --data supplies the dev and test sets."""
+    """Lead a federation of flower-client processes, seeing only the sums of what they send."""
     with command():
         settings = parse_settings(
             ServerSettings, "flower-server", str(server.__doc__), sys.argv[1:]
@@ -24,7 +24,7 @@ def server() -> None:
 
         run = Run(settings)
 
-        from fl_peft.federation.deployment import serve
+        from fl_peft.federation.host import serve
 
         show_summary(serve(run, settings), settings.out)
 
@@ -36,6 +36,6 @@ def client() -> None:
             ClientSettings, "flower-client", str(client.__doc__), sys.argv[1:]
         )
 
-        from fl_peft.federation.deployment import join
+        from fl_peft.federation.guest import join
 
         join(settings)

@@ -1,4 +1,4 @@
-"""`fl-peft`: demo, inspect and train."""
+"""`fl-peft`: demo, inspect, train and keys."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fl_peft import __version__
 from fl_peft.cli.display import show_corpus, show_summary
+from fl_peft.cli.keys import keys
 from fl_peft.cli.parser import Parser, parse_settings
 from fl_peft.cli.process import command
 from fl_peft.config import Recipe, RunSettings, Source
@@ -73,6 +74,7 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": demo,
     "inspect": inspect,
     "train": train,
+    "keys": keys,
 }
 
 

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fl_peft.console import printable
 from fl_peft.errors import UserError
 
 
@@ -24,7 +25,7 @@ def command() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except BrokenPipeError:
         # The reader of our output has gone; this keeps Python from trying again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

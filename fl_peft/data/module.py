@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 from fl_peft.data.cache import FeatureCache
 from fl_peft.data.corpus import column
+from fl_peft.data.manifest import canonical
 
 
 class ClipData(LightningDataModule):
@@ -19,8 +20,8 @@ class ClipData(LightningDataModule):
     ) -> None:
         super().__init__()
         cache.fill(table)
-        index = {label: i for i, label in enumerate(labels)}
-        self.targets = torch.tensor([index[label] for label in column(table, "label")])
+        index = {canonical(label): i for i, label in enumerate(labels)}
+        self.targets = torch.tensor([index[canonical(label)] for label in column(table, "label")])
         self._digests = column(table, "digest")
         self._cache = cache
         self._batch_size = batch_size

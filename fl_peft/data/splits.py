@@ -17,6 +17,7 @@ from fl_peft.data.corpus import Corpus, column
 from fl_peft.errors import UserError
 
 DEFAULT_SITES = 8
+NO_CLIPS = Dataset.from_dict({})
 _PARTS = ("train", "dev", "test")
 _PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -27,7 +28,7 @@ _PART_NAMES = {
 
 @dataclass(frozen=True)
 class Split:
-    """Three tables of which no two share a speaker. Only a server may have no train set."""
+    """Three tables of which no two share a speaker."""
 
     train: Dataset
     dev: Dataset
@@ -41,9 +42,6 @@ class Split:
                     f"The {one} and {other} sets share speakers: {', '.join(shared[:5])}. "
                     "Keep each speaker in one set, or remove the split column."
                 )
-        for part in ("dev", "test"):
-            if not speakers[part]:
-                raise UserError(f"The {part} set is empty. Fill it, or remove the split column.")
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -79,24 +77,30 @@ def split_corpus(corpus: Corpus, fold: int) -> Split:
 
 def deal_sites(train: Dataset, clients: int | Literal["speaker"] | None) -> dict[str, Dataset]:
     """Give whole speakers to sites named site-1, site-2, ..., evening out their clip counts."""
-    speakers = column(train, "speaker")
+    speakers = len(set(column(train, "speaker")))
     if not speakers:
         raise UserError("The train set is empty. Add speakers, or remove the split column.")
-    clips = Counter(speakers)
-    count = len(clips) if clients == "speaker" else clients or min(DEFAULT_SITES, len(clips))
-    if count > len(clips):
+    count = speakers if clients == "speaker" else clients or min(DEFAULT_SITES, speakers)
+    if count > speakers:
         raise UserError(
-            f"{count} sites need {count} training speakers, and there are {len(clips)}. "
-            f"Use --clients {len(clips)} or fewer."
+            f"{count} sites need {count} training speakers, and there are {speakers}. "
+            f"Use --clients {speakers} or fewer."
         )
-    loads = [(0, site) for site in range(1, count + 1)]
-    site_of = {}
-    for speaker in sorted(_scrambled(clips), key=lambda speaker: -clips[speaker]):
-        load, site = loads[0]
-        site_of[speaker] = site_name(site)
-        heapq.heapreplace(loads, (load + clips[speaker], site))
-    tables = _group(train, [site_of[speaker] for speaker in speakers])
-    return {name: tables[name] for name in map(site_name, range(1, count + 1))}
+    return _deal(train, count)
+
+
+def take_share(split: Split, share: int, sites: int) -> Split:
+    """One site's part of each set. Its dev and test parts may be empty."""
+    name = site_name(share)
+    dev, test = (_deal(table, sites)[name] for table in (split.dev, split.test))
+    return Split(deal_sites(split.train, sites)[name], dev, test)
+
+
+def training_only(corpus: Corpus) -> Split:
+    """All of a corpus for training, less any rows that its split column holds out."""
+    if "split" in corpus.table.column_names:
+        return Split(_split(corpus.table, _given_parts(corpus)).train, NO_CLIPS, NO_CLIPS)
+    return Split(corpus.table, NO_CLIPS, NO_CLIPS)
 
 
 def site_name(number: int) -> str:
@@ -113,22 +117,43 @@ def _train_or_dev(speakers: list[str]) -> dict[str, str]:
     return {speaker: "train" if i < first_dev else "dev" for i, speaker in enumerate(speakers)}
 
 
-def _given_split(corpus: Corpus) -> Split:
+def _given_parts(corpus: Corpus) -> list[str]:
     parts = []
     for path, cell in zip(*(column(corpus.table, name) for name in ("path", "split")), strict=True):
         if cell.lower() not in _PART_NAMES:
             raise UserError(f"The split of {path} is '{cell}'. Write train, dev or test.")
         parts.append(_PART_NAMES[cell.lower()])
+    return parts
+
+
+def _given_split(corpus: Corpus) -> Split:
+    parts = _given_parts(corpus)
     if "dev" not in parts:
         rows = list(zip(column(corpus.table, "speaker"), parts, strict=True))
         part_of = _train_or_dev(_scrambled({speaker for speaker, part in rows if part == "train"}))
         parts = [part_of[speaker] if part == "train" else part for speaker, part in rows]
+    for part in ("dev", "test"):
+        if part not in parts:
+            raise UserError(f"The {part} set is empty. Fill it, or remove the split column.")
     return _split(corpus.table, parts)
+
+
+def _deal(table: Dataset, count: int) -> dict[str, Dataset]:
+    speakers = column(table, "speaker")
+    clips = Counter(speakers)
+    loads = [(0, site) for site in range(1, count + 1)]
+    site_of = {}
+    for speaker in sorted(_scrambled(clips), key=lambda speaker: -clips[speaker]):
+        load, site = loads[0]
+        site_of[speaker] = site_name(site)
+        heapq.heapreplace(loads, (load + clips[speaker], site))
+    tables = _group(table, [site_of[speaker] for speaker in speakers])
+    return {name: tables.get(name, NO_CLIPS) for name in map(site_name, range(1, count + 1))}
 
 
 def _split(table: Dataset, parts: list[str]) -> Split:
     tables = _group(table, parts)
-    return Split(*(tables.get(part, Dataset.from_dict({})) for part in _PARTS))
+    return Split(*(tables.get(part, NO_CLIPS) for part in _PARTS))
 
 
 def _group(table: Dataset, keys: list[str]) -> Mapping[str, Dataset]:

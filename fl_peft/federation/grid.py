@@ -1,23 +1,26 @@
 """A Flower Grid whose nodes are ClientApps in this process."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fl_peft.federation.runtime import Run, enter_local_run, identify
+from fl_peft.network.runtime import NodeInfo, Run, enter_local_run, identify
 
 
 class InProcessGrid(Grid):
     """A node handles a message when its reply is pulled. Its errors are raised to the caller."""
 
-    def __init__(self, apps: Sequence[ClientApp]) -> None:
+    def __init__(self, apps: Mapping[str, ClientApp]) -> None:
         self._run = enter_local_run()
         self.context = self._context(0)
         """The ServerApp's."""
-        self._nodes = {node: (app, self._context(node)) for node, app in enumerate(apps, 1)}
+        self._names = dict(enumerate(apps, 1))
+        self._nodes = {
+            node: (apps[name], self._context(node)) for node, name in self._names.items()
+        }
         self._pushed: dict[str, Message] = {}
         self._ids = map(str, itertools.count())
 
@@ -30,6 +33,9 @@ class InProcessGrid(Grid):
 
     def get_node_ids(self) -> list[int]:
         return list(self._nodes)
+
+    def get_nodes(self) -> list[NodeInfo]:
+        return [NodeInfo(node_id=node, name=name) for node, name in self._names.items()]
 
     def create_message(
         self,

@@ -57,6 +57,8 @@ class Learner:
         return self.model.get_weights(), self.model.loss.compute().item()
 
     def confusion(self, weights: Weights, data: ClipData) -> torch.Tensor:
+        if not len(data):
+            return torch.zeros(len(self.labels), len(self.labels), dtype=torch.int64)
         self.model.set_weights(weights)
         self._trainer(limit_val_batches=None).validate(self.model, data, verbose=False)
         return self.model.confusion.compute().cpu().clone()

@@ -1,88 +1,125 @@
-"""What the server and the sites say to each other.
+"""What the server and the sites say to each other, and how it is put into Flower's records.
 
-join      the plan                ->  the site's name and number of clips
-train     weights and the round   ->  new weights, number of clips and loss
-dismiss   why, if it is an error  ->  nothing
+    join       Plan                    the site checks it, and gets ready
+    train      Task and weights        a Contribution, which only ever leaves the site masked
+    evaluate   Task and weights        a confusion matrix, likewise
+    deliver    Outcome and weights     the site saves the final model
+
+The steps of the secure sum that surrounds train and evaluate are in `privacy.protocol`.
 """
 
 import hashlib
-import json
-from dataclasses import asdict, dataclass
-from typing import Literal, Self, cast
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
 from datasets import Dataset
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from numpy.typing import NDArray
 
-from fl_peft import __version__
 from fl_peft.config import Recipe
 from fl_peft.data.corpus import column
-from fl_peft.errors import UserError
-from fl_peft.models.classifier import Weights
+from fl_peft.data.manifest import canonical
+from fl_peft.privacy.wire import Refusal, Wire
 
-JOIN, TRAIN, DISMISS = "query.join", "train", "query.dismiss"
+JOIN, TRAIN, EVALUATE, DELIVER = "query.join", "train", "evaluate", "query.deliver"
+KEYS, SHARE, CONFIRM, UNMASK = "query.keys", "query.share", "query.confirm", "query.unmask"
+COUNT_UNIT = 2.0**-8
+"""Counts are summed in this unit, which is exact in fixed point and leaves room for millions."""
+
+W = TypeVar("W", bound=Wire)
 
 
-@dataclass(frozen=True)
-class Plan:
+class Version(Wire):
+    """Read before the Plan, whose other fields may differ between versions."""
+
+    version: str
+
+
+class Plan(Version):
     recipe: Recipe
     labels: list[str]
     backbone_fingerprint: str
+    sites: int
+    quorum: int
+    fold: int
+    data_fingerprint: str | None
+    """Of the server's corpus. Without one, the sites hold out dev and test speakers."""
     held_out: list[str]
     """`marks` of the server's dev and test sets, which no site may train on."""
-    data_fingerprint: str
-    fold: int
-    clients: int | Literal["speaker"] | None
-    """With the two above, what a site needs to take its share of the server's corpus."""
 
-    def to_content(self) -> RecordDict:
-        return config_content(version=__version__, plan=json.dumps(asdict(self)))
 
-    @classmethod
-    def read(cls, message: Message) -> Self:
-        if (theirs := config_value(message, "version")) != __version__:
-            raise UserError(f"The server runs fl_peft {theirs}, not {__version__}. Install that.")
-        values = json.loads(config_value(message, "plan"))
-        return cls(**values | {"recipe": Recipe(**values["recipe"])})
+class Task(Wire):
+    round: int
+    part: Literal["train", "dev", "test"]
+
+
+class Outcome(Wire):
+    summary: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Update:
-    weights: Weights
-    examples: int
-    loss: float
+class Contribution:
+    """What training gives at one site, in a form that adds up over sites."""
 
-    def to_content(self) -> RecordDict:
-        metrics = MetricRecord({"num-examples": self.examples, "loss": self.loss})
-        return RecordDict({"arrays": weights_record(self.weights), "metrics": metrics})
+    change: NDArray[np.float64]
+    """The change in the weights, times the number of clips."""
+    loss: float
+    """Likewise."""
+    clips: float
+
+    def to_vector(self) -> NDArray[np.float64]:
+        return np.append(self.change, [self.loss * COUNT_UNIT, self.clips * COUNT_UNIT])
 
     @classmethod
-    def read(cls, message: Message) -> Self:
-        metrics = message.content.metric_records["metrics"]
-        examples, loss = cast(int, metrics["num-examples"]), cast(float, metrics["loss"])
-        return cls(read_weights(message), examples, loss)
+    def from_vector(cls, vector: NDArray[np.float64]) -> Self:
+        return cls(vector[:-2], *(vector[-2:] / COUNT_UNIT).tolist())
 
 
 def marks(table: Dataset) -> dict[str, str]:
     """A hash for each speaker and each recording, with words that name it to its owner."""
     speakers = {
-        hashlib.sha256(speaker.encode()).hexdigest(): f"speaker {speaker}"
+        hashlib.sha256(canonical(speaker).encode()).hexdigest(): f"Speaker {speaker}"
         for speaker in column(table, "speaker")
     }
     return speakers | dict(zip(column(table, "digest"), column(table, "path"), strict=True))
 
 
-def weights_record(weights: Weights) -> ArrayRecord:
-    # One flat array, because Flower makes a request for each array.
-    return ArrayRecord({"weights": Array(weights)})
+def pack(*parts: Wire, array: NDArray[Any] | None = None) -> RecordDict:
+    """One config record and at most one flat array, because Flower makes a request for each."""
+    config = ConfigRecord({type(part).__name__: part.to_bytes() for part in parts})
+    content = RecordDict({"config": config})
+    if array is not None:
+        content["arrays"] = ArrayRecord({"array": Array(array)})
+    return content
 
 
-def read_weights(message: Message) -> Weights:
-    return message.content.array_records["arrays"]["weights"].numpy()
+def extended(content: RecordDict, **values: bytes) -> RecordDict:
+    """A copy with more config values. It shares the array."""
+    config = ConfigRecord({**content.config_records["config"], **values})
+    return RecordDict({**content, "config": config})
 
 
-def config_content(**values: str) -> RecordDict:
-    return RecordDict({"config": ConfigRecord(dict(values))})
+def raw(message: Message, name: str) -> bytes:
+    value = message.content.config_records.get("config", ConfigRecord()).get(name)
+    if not isinstance(value, bytes):
+        raise Refusal(f"a message without its {name}")
+    return value
 
 
-def config_value(message: Message, name: str) -> str:
-    return str(message.content.config_records["config"][name])
+def read(message: Message, kind: type[W]) -> W:
+    return kind.from_bytes(raw(message, kind.__name__))
+
+
+def read_array(message: Message) -> NDArray[Any]:
+    try:
+        return message.content.array_records["arrays"]["array"].numpy()
+    except (KeyError, TypeError, ValueError, EOFError, MemoryError):
+        raise Refusal("a message without a readable array") from None
+
+
+def request_digest(message: Message) -> bytes:
+    """Of all that decides what a site is asked to compute."""
+    digest = hashlib.sha256(message.metadata.message_type.encode() + raw(message, Task.__name__))
+    digest.update(read_array(message).tobytes())
+    return digest.digest()

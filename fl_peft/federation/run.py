@@ -2,15 +2,19 @@
 
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from fl_peft.config import Recipe, RunSettings
+from fl_peft.config import Recipe, RunSettings, ServerSettings
 from fl_peft.console import say
 from fl_peft.data.corpus import load_corpus
-from fl_peft.runs.folder import RunFolder
+from fl_peft.data.manifest import canonical
+from fl_peft.errors import UserError
+from fl_peft.runs.folder import GLOBAL, RunFolder
+from fl_peft.runs.progress import Progress
 
 if TYPE_CHECKING:
     from fl_peft.federation.learner import Learner
@@ -23,18 +27,30 @@ class Run:
         self.started = time.monotonic()
         self.settings = settings
         self.folder = self._top = RunFolder(settings)
-        self.corpus = load_corpus(settings, settings.max_seconds)
+        if isinstance(settings, ServerSettings) and settings.data is None:
+            self.corpus = None
+            named = (label.strip() for label in settings.labels.split(","))
+            self.labels = sorted({canonical(label): label for label in named if label}.values())
+        else:
+            self.corpus = load_corpus(settings, settings.max_seconds)
+            self.labels = list(self.corpus.label_counts)
+        if len(self.labels) < 2:
+            raise UserError(f"There must be 2 labels or more, not just {', '.join(self.labels)}.")
 
     @cached_property
     def learner(self) -> "Learner":
         from fl_peft.federation.learner import Learner
 
-        return Learner(Recipe.within(self.settings), list(self.corpus.label_counts), self.settings)
+        return Learner(Recipe.within(self.settings), self.labels, self.settings)
 
     @property
     def group(self) -> str:
         """The same for all folds of one command."""
         return self._top.id
+
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2)
 
     def fold(self, number: int) -> Self:
         """One fold of `--fold all`, as a whole run in a subfolder."""
@@ -44,14 +60,48 @@ class Run:
         part.started = time.monotonic()
         return part
 
-    def complete(self, work: Callable[[Self], None]) -> dict[str, Any]:
-        """Do the `work` that finishes this run, unless it is finished. Returns the summary."""
+    @contextmanager
+    def claim(self) -> Iterator[None]:
         from fl_peft.runs.tracking import check_login
 
         check_login(self.settings)
-        with self.folder.claim(self.corpus.fingerprint, self.learner.fingerprint):
+        data = self.corpus.fingerprint if self.corpus else ",".join(self.labels)
+        with self.folder.claim(data, self.learner.fingerprint):
             if self.folder.finished:
                 say(f"{self.folder.path} is already finished, and is left as it is.")
-            else:
-                work(self)
-            return self.folder.summary()
+            yield
+
+    def summarise(
+        self, progress: Progress, tested: dict[str, dict[str, Any]], masked: bool
+    ) -> dict[str, Any]:
+        """The content of summary.json, given each chosen model's test scores."""
+        from fl_peft.runs.metrics import combine
+
+        settings, corpus = self.settings, self.corpus
+        results = {name: progress.chosen[name] | {"test": tested[name]} for name in tested}
+        scores = {part: combine([r[part] for r in results.values()]) for part in ("dev", "test")}
+        any_model = next(iter(results.values()))
+        held_out = {part: sum(map(sum, any_model[part]["confusion"])) for part in scores}
+        federated = settings.mode == "federated"
+        uploaded = sum(row["upload_bytes"] for row in progress.history)
+        return {
+            "task": corpus.task if corpus else "the sites' own data",
+            "labels": self.labels,
+            **{name: getattr(settings, name) for name in ("backbone", "method", "mode", "fold")},
+            "device": self.learner.device.type,
+            "precision": self.learner.precision,
+            "clips": {"train": max(row["train/clips"] for row in progress.history)} | held_out,
+            "skipped_clips": len(corpus.skipped) if corpus else None,
+            "shortened_clips": corpus.shortened if corpus else None,
+            "trainable_parameters": len(self.learner.first_weights),
+            "rounds": settings.rounds,
+            "seconds": self.seconds,
+            "upload_bytes_per_site": round(uploaded / len(progress.rounds_of)) if federated else 0,
+            "secure_aggregation": masked,
+            "best_round": results.get(GLOBAL, {}).get("best_round"),
+            **scores,
+            "sites": {
+                name: {"rounds": rounds} | ({} if GLOBAL in results else results[name])
+                for name, rounds in progress.rounds_of.items()
+            },
+        }

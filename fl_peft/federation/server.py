@@ -1,37 +1,51 @@
 """The ServerApp: the one round loop, for every mode and every kind of grid."""
 
 import time
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message
 from flwr.serverapp import Grid, ServerApp
 
-from fl_peft.config import Recipe
+from fl_peft import __version__
+from fl_peft.config import MIN_COHORT, Recipe
 from fl_peft.console import say
-from fl_peft.data.corpus import column
-from fl_peft.data.module import ClipData
 from fl_peft.data.splits import Split
 from fl_peft.errors import UserError
+from fl_peft.federation.attendance import Attendance, Patience
 from fl_peft.federation.messages import Plan, marks
-from fl_peft.federation.roster import dismiss, enrol, exchange
 from fl_peft.federation.run import Run
 from fl_peft.federation.strategy import FedPeft, LocalOnly
-from fl_peft.runs.folder import GLOBAL
+from fl_peft.federation.summing import PlainSum, SecureSum
+from fl_peft.privacy.roster import Roster
+from fl_peft.privacy.wire import Refusal
 from fl_peft.runs.metrics import HEADLINE, Scores, combine, score
 from fl_peft.runs.progress import Models, Progress
 from fl_peft.runs.tracking import tracking
 
+T = TypeVar("T")
 STRATEGIES = {"federated": FedPeft, "central": FedPeft, "local": LocalOnly}
-_FAREWELL_SECONDS = 15
 
 
+def default_quorum(sites: int) -> int:
+    return max(MIN_COHORT, sites // 2 + 1)
+
+
+@dataclass
 class Server:
     """Trains one fold, choosing the model on the dev set and testing it once."""
 
-    def __init__(self, run: Run, split: Split, site_count: int, wait: float = 0.0) -> None:
-        self.settings, self.corpus, self.folder = run.settings, run.corpus, run.folder
-        self.learner, self.group, self.started = run.learner, run.group, run.started
-        self.split, self.site_count, self.wait = split, site_count, wait
+    run: Run
+    split: Split | None
+    """Supplies the dev and test sets. Without it the sites score the model on their own."""
+    roster: Callable[[], Roster]
+    quorum: int
+    masked: bool
+    patience: Patience = field(default_factory=Patience)
+    afterwards: Callable[[Attendance], None] | None = None
+    """Called once the run has finished."""
 
     @property
     def app(self) -> ServerApp:
@@ -41,113 +55,127 @@ class Server:
 
     @property
     def plan(self) -> Plan:
+        run, split = self.run, self.split
         return Plan(
-            recipe=Recipe.within(self.settings),
-            labels=self.learner.labels,
-            backbone_fingerprint=self.learner.fingerprint,
-            held_out=sorted(marks(self.split.dev) | marks(self.split.test)),
-            data_fingerprint=self.corpus.fingerprint,
-            fold=cast(int, self.settings.fold),
-            clients=self.settings.clients,
+            version=__version__,
+            recipe=Recipe.within(run.settings),
+            labels=run.labels,
+            backbone_fingerprint=run.learner.fingerprint,
+            sites=len(self.roster().keys),
+            quorum=self.quorum,
+            fold=cast(int, run.settings.fold),
+            data_fingerprint=run.corpus.fingerprint if run.corpus else None,
+            held_out=sorted(marks(split.dev) | marks(split.test)) if split else [],
         )
+
+    def connect(self, grid: Grid) -> None:
+        self._grid, self.sites = grid, Attendance(grid, self.plan, self.roster, self.patience)
+        self._strategy = STRATEGIES[self.run.settings.mode](self.sites.present)
+        self._sum = (SecureSum if self.masked else PlainSum)(self.sites)
+
+    def train_round(self, number: int, models: Models) -> tuple[Models, dict[str, float]]:
+        """The next weights and the round's figures."""
+        arrays, metrics = self._until_summed(
+            lambda: self._strategy.configure_train(
+                number, _record(models), ConfigRecord(), self._grid
+            ),
+            len(self.run.learner.first_weights) + 2,
+            lambda replies: self._strategy.aggregate_train(number, replies),
+        )
+        row = {
+            "round": number,
+            "sites": len(self._sum.contributors),
+            "train/clips": cast(int, metrics["num-examples"]),
+            "train/loss": cast(float, metrics["loss"]),
+        }
+        return {name: array.numpy() for name, array in arrays.items()}, row
+
+    def score(self, number: int, models: Models, part: str) -> dict[str, Scores]:
+        learner, classes = self.run.learner, len(self.run.labels)
+        if self.split:
+            data = learner.data(getattr(self.split, part))
+            confusions = {name: learner.confusion(w, data) for name, w in models.items()}
+        else:
+            arrays, config = _record(models), ConfigRecord({"part": part})
+            sums = self._until_summed(
+                lambda: self._strategy.configure_evaluate(number, arrays, config, self._grid),
+                classes**2,
+                lambda replies: self._strategy.aggregate_evaluate(number, replies),
+            )
+            confusions = {name: torch.tensor(sums[name]).view(classes, -1) for name in sums}
+        return {name: score(confusion, learner.labels) for name, confusion in confusions.items()}
 
     def _main(self, grid: Grid, context: Context) -> None:
-        dev, test = self.learner.data(self.split.dev), self.learner.data(self.split.test)
-        members = enrol(grid, self.plan, self.site_count, self.wait)
-        names = {node: member.name for node, member in members.items()}
-        strategy = STRATEGIES[self.settings.mode](names, len(self.learner.first_weights))
-        progress = self._resume(strategy, {m.name: m.clips for m in members.values()})
-        with tracking(self.settings, self.folder, self.group, progress.history) as log:
-            for number in range(len(progress.history) + 1, self.settings.rounds + 1):
-                self._round(grid, strategy, progress, number, dev)
-                log(progress.history[-1])
-            summary = self._conclude(progress, test)
-            log({"round": self.settings.rounds} | _headline("test", summary["test"]))
-        self.folder.finish(summary)
-        dismiss(grid, members, timeout=_FAREWELL_SECONDS)
+        self.connect(grid)
+        if not self.run.folder.finished:
+            self._train()
+        if self.afterwards:
+            self.afterwards(self.sites)
 
-    def _resume(self, strategy: FedPeft, sites: dict[str, int]) -> Progress:
-        first = {strategy.model_of(site): self.learner.first_weights for site in sorted(sites)}
-        progress = self.folder.progress() or Progress(dict(sorted(sites.items())), first)
-        if progress.sites != sites:
-            listed = ", ".join(f"{name} ({clips} clips)" for name, clips in progress.sites.items())
-            raise UserError(
-                f"The run in {self.folder.path} was trained by {listed}. "
-                "Resume it with those sites, or give another --out."
-            )
-        sizes = " / ".join(f"{size:,}" for size in self._clips(progress).values())
+    def _train(self) -> None:
+        run, rounds = self.run, self.run.settings.rounds
+        first = {self._strategy.model_of(s): run.learner.first_weights for s in self.roster().keys}
+        progress = run.folder.progress() or Progress(first)
+        self.sites.gather(everyone=True)
         say(
-            f"Fold {self.settings.fold}: {sizes} train / dev / test clips, sites: {len(sites)}, "
-            f"{len(self.learner.first_weights):,} trainable parameters"
+            f"Fold {run.settings.fold}: {len(run.learner.first_weights):,} trainable parameters, "
+            f"sites: {len(self.sites.present)}, {'masked' if self.masked else 'not masked'}"
         )
-        for part in ("dev", "test"):
-            present = set(column(getattr(self.split, part), "label"))
-            if absent := [label for label in self.learner.labels if label not in present]:
-                say(f"The {part} set has no {', '.join(absent)}, so its UAR leaves that out.")
         if progress.history:
             say(f"Resuming after round {len(progress.history)}")
-            self.started -= progress.history[-1]["seconds"]
-        return progress
+            run.started -= progress.history[-1]["seconds"]
+        with tracking(run.settings, run.folder, run.group, progress.history) as log:
+            for number in range(len(progress.history) + 1, rounds + 1):
+                log(self._advance(progress, number))
+            tested = self.score(rounds, progress.best, "test")
+            for name, weights in progress.best.items():
+                run.folder.save_model(name, run.learner.model.unflatten(weights), run.labels)
+            summary = run.summarise(progress, tested, self.masked)
+            log({"round": rounds} | _headline("test", summary["test"]))
+        run.folder.finish(summary)
 
-    def _round(
-        self, grid: Grid, strategy: FedPeft, progress: Progress, number: int, dev: ClipData
-    ) -> None:
-        arrays = ArrayRecord({name: Array(weights) for name, weights in progress.latest.items()})
-        messages = strategy.configure_train(number, arrays, ConfigRecord(), grid)
-        arrays, metrics = strategy.aggregate_train(number, exchange(grid, messages))
-        models = {name: array.numpy() for name, array in arrays.items()}
-        scores = self._score(models, dev)
-        row = {"round": number, "train/loss": cast(float, metrics["loss"])}
-        row |= _headline("dev", combine(list(scores.values()))) | {"seconds": self._seconds()}
-        progress.advance(models, scores, row)
-        self.folder.save_progress(progress)
+    def _advance(self, progress: Progress, number: int) -> dict[str, float]:
+        before = self.sites.received_bytes
+        models, row = self.train_round(number, progress.latest)
+        trained = self._sum.contributors
+        dev = self.score(number, models, "dev")
+        row |= _headline("dev", combine(list(dev.values())))
+        row |= {"upload_bytes": self.sites.received_bytes - before, "seconds": self.run.seconds}
+        progress.advance(models, dev, row, trained)
+        self.run.folder.save_progress(progress)
         say(
-            f"Round {number}/{self.settings.rounds}  loss {row['train/loss']:.3f}  "
-            f"dev UAR {100 * row['dev/uar']:.1f}  {row['seconds']:.0f} s"
+            f"Round {number}/{self.run.settings.rounds}  sites {len(trained)}  "
+            f"loss {row['train/loss']:.3f}  dev UAR {100 * row['dev/uar']:.1f}  "
+            f"{row['seconds']:.0f} s"
         )
+        return row
 
-    def _conclude(self, progress: Progress, test: ClipData) -> dict[str, Any]:
-        """Save and test the chosen weights, and return the summary."""
-        settings, learner = self.settings, self.learner
-        for name, weights in progress.best.items():
-            self.folder.save_model(name, learner.model.unflatten(weights), learner.labels)
-        tested = self._score(progress.best, test)
-        results = {name: progress.chosen[name] | {"test": tested[name]} for name in tested}
-        uploads = settings.rounds if settings.mode == "federated" else 0
-        return {
-            "task": self.corpus.task,
-            "labels": learner.labels,
-            **{name: getattr(settings, name) for name in ("backbone", "method", "mode", "fold")},
-            "device": learner.device.type,
-            "precision": learner.precision,
-            "clips": self._clips(progress),
-            "skipped_clips": len(self.corpus.skipped),
-            "shortened_clips": self.corpus.shortened,
-            "trainable_parameters": len(learner.first_weights),
-            "rounds": settings.rounds,
-            "seconds": self._seconds(),
-            "upload_bytes_per_site": uploads * learner.first_weights.nbytes,
-            "secure_aggregation": False,
-            "best_round": results.get(GLOBAL, {}).get("best_round"),
-            **{part: combine([r[part] for r in results.values()]) for part in ("dev", "test")},
-            "sites": {
-                name: {"clips": clips} | (results[name] if settings.mode == "local" else {})
-                for name, clips in progress.sites.items()
-            },
-        }
-
-    def _score(self, models: Models, data: ClipData) -> dict[str, Scores]:
-        return {
-            name: score(self.learner.confusion(weights, data), self.learner.labels)
-            for name, weights in models.items()
-        }
-
-    def _clips(self, progress: Progress) -> dict[str, int]:
-        return self.split.sizes | {"train": sum(progress.sites.values())}
-
-    def _seconds(self) -> float:
-        return round(time.monotonic() - self.started, 2)
+    def _until_summed(
+        self,
+        configure: Callable[[], list[Message]],
+        size: int,
+        aggregate: Callable[[Iterator[Message]], T],
+    ) -> T:
+        """Try with whoever is present until a sum comes out. A failed try changes nothing."""
+        give_up = None
+        while True:
+            self.sites.gather()
+            try:
+                return aggregate(self._sum(configure(), size))
+            except Refusal as refusal:
+                give_up = give_up or time.monotonic() + self.patience.wait
+                if time.monotonic() >= give_up:
+                    raise UserError(
+                        f"The sites' sum keeps failing: {refusal}. See above for which sites to "
+                        "bring back, and run this command again to resume."
+                    ) from None
+                say(f"The sum failed: {refusal}. Trying again.")
+                time.sleep(1)
 
 
-def _headline(part: str, scores: Scores) -> dict[str, float]:
+def _record(models: Models) -> ArrayRecord:
+    return ArrayRecord({name: Array(weights) for name, weights in models.items()})
+
+
+def _headline(part: str, scores: dict[str, Any]) -> dict[str, float]:
     return {f"{part}/{name}": scores[name] for name in HEADLINE}

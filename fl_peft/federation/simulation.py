@@ -1,48 +1,86 @@
 """A whole federation in one process, with one backbone for the server and all sites."""
 
+from dataclasses import dataclass
 from typing import Any, cast
 
 from datasets import Dataset
 
+from fl_peft.config import MIN_COHORT
 from fl_peft.console import say
-from fl_peft.data.corpus import column
-from fl_peft.data.splits import deal_sites, fold_count, split_corpus
+from fl_peft.data.corpus import Corpus, column
+from fl_peft.data.splits import NO_CLIPS, Split, deal_sites, fold_count, split_corpus
 from fl_peft.federation.grid import InProcessGrid
 from fl_peft.federation.learner import Learner
+from fl_peft.federation.masking import Masking
+from fl_peft.federation.messages import Plan
 from fl_peft.federation.run import Run
-from fl_peft.federation.server import Server
-from fl_peft.federation.site import Site
+from fl_peft.federation.server import Server, default_quorum
+from fl_peft.federation.site import Premises, Site
+from fl_peft.privacy.roster import Member, Roster, new_key, public_text
 from fl_peft.runs.metrics import combine_folds
+
+
+@dataclass
+class _Shared(Premises):
+    table: Dataset
+    shared: Learner
+
+    def split(self, plan: Plan) -> Split:
+        return Split(self.table, NO_CLIPS, NO_CLIPS)
+
+    def learner(self, plan: Plan) -> Learner:
+        return self.shared
 
 
 def train(run: Run) -> dict[str, Any]:
     """Train or resume the run, and return its summary."""
-    settings = run.settings
-    every = range(1, fold_count(run.corpus) + 1)
+    settings, corpus = run.settings, cast(Corpus, run.corpus)
+    folds = range(1, fold_count(corpus) + 1) if settings.fold == "all" else [settings.fold]
     clients = 1 if settings.mode == "central" else settings.clients
     # Every fold is dealt before any is trained, so that a fault in one shows at once.
-    splits = {
-        fold: split_corpus(run.corpus, fold)
-        for fold in (every if settings.fold == "all" else [settings.fold])
-    }
+    splits = {fold: split_corpus(corpus, fold) for fold in folds}
     sites = {fold: deal_sites(split.train, clients) for fold, split in splits.items()}
 
-    def one_fold(run: Run) -> None:
-        fold = cast(int, run.settings.fold)
-        if unseen := sorted(set(run.learner.labels) - set(column(splits[fold].train, "label"))):
-            say(f"The train set has no {', '.join(unseen)}, so the model cannot learn that.")
-        run.learner.cache.fill(run.corpus.table)
-        grid = in_process(sites[fold], run.learner)
-        Server(run, splits[fold], len(sites[fold])).app(grid, grid.context)
+    def train_fold(run: Run, fold: int) -> None:
+        _describe(splits[fold], run.labels)
+        run.learner.cache.fill(corpus.table)
+        server, grid = assemble(run, splits[fold], sites[fold])
+        server.app(grid, grid.context)
 
-    def all_folds(run: Run) -> None:
-        run.folder.finish(combine_folds([run.fold(fold).complete(one_fold) for fold in every]))
+    def summary_of(fold: int) -> dict[str, Any]:
+        part = run.fold(fold)
+        with part.claim():
+            if not part.folder.finished:
+                train_fold(part, fold)
+        return part.folder.summary()
 
-    return run.complete(all_folds if settings.fold == "all" else one_fold)
+    with run.claim():
+        if not run.folder.finished and settings.fold == "all":
+            run.folder.finish(combine_folds([summary_of(fold) for fold in folds]))
+        elif not run.folder.finished:
+            train_fold(run, folds[0])
+    return run.folder.summary()
 
 
-def in_process(sites: dict[str, Dataset], learner: Learner) -> InProcessGrid:
-    def site(name: str) -> Site:
-        return Site(name, lambda plan: sites[name], lambda plan: learner)
+def assemble(run: Run, split: Split, tables: dict[str, Dataset]) -> tuple[Server, InProcessGrid]:
+    """A server, and a grid with a site for each table."""
+    wanted = run.settings.secure_aggregation and run.settings.mode == "federated"
+    masked = wanted and len(tables) >= MIN_COHORT
+    if wanted and not masked:
+        say(f"Masking needs {MIN_COHORT} sites, so this simulation does without it.")
+    keys = {name: new_key() for name in tables}
+    roster = Roster(sites=[Member(name=n, key=public_text(keys[n].public_key())) for n in keys])
+    apps = {}
+    for name, table in tables.items():
+        masking = Masking(name, keys[name], lambda: roster, MIN_COHORT) if masked else None
+        apps[name] = Site(name, _Shared(table, run.learner), masking).app
+    quorum = default_quorum(len(tables)) if masked else len(tables)
+    return Server(run, split, lambda: roster, quorum, masked), InProcessGrid(apps)
 
-    return InProcessGrid([site(name).app for name in sites])
+
+def _describe(split: Split, labels: list[str]) -> None:
+    say(f"{' / '.join(f'{size:,}' for size in split.sizes.values())} train / dev / test clips")
+    for part in split.sizes:
+        if absent := sorted(set(labels) - set(column(getattr(split, part), "label"))):
+            effect = "the model cannot learn" if part == "train" else "its UAR leaves out"
+            say(f"The {part} set has no {', '.join(absent)}, which {effect}.")

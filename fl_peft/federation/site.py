@@ -1,79 +1,154 @@
-"""The ClientApp: a site joins once, then trains whenever it is asked."""
+"""The ClientApp: a site joins, then trains and scores whenever it is asked."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from typing import Any
 
+import numpy as np
 from datasets import Dataset
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
 
+from fl_peft import __version__
 from fl_peft.data.corpus import column
-from fl_peft.errors import UserError
+from fl_peft.data.manifest import canonical
+from fl_peft.data.splits import Split
+from fl_peft.errors import SiteError
+from fl_peft.federation import messages as wire
 from fl_peft.federation.learner import Learner
-from fl_peft.federation.messages import (
-    Plan,
-    Update,
-    config_content,
-    config_value,
-    marks,
-    read_weights,
-)
+from fl_peft.federation.masking import Masking
+from fl_peft.federation.messages import Contribution, Outcome, Plan, Task, pack, read
+from fl_peft.models.classifier import Weights
+from fl_peft.privacy.wire import Refusal, require
+
+
+class Premises(ABC):
+    """What differs between a site in its own process and one of many in a simulation."""
+
+    @abstractmethod
+    def split(self, plan: Plan) -> Split: ...
+
+    @abstractmethod
+    def learner(self, plan: Plan) -> Learner: ...
+
+    def report(self, text: str) -> None:  # noqa: B027
+        """Tell the site's operator, if it has one."""
+
+    def keep(self, weights: Weights, summary: dict[str, Any]) -> None:  # noqa: B027
+        """Store the final model, if the site has a disk of its own."""
 
 
 class Site:
     """Its `app` keeps the model and the data's index in memory between messages."""
 
-    def __init__(
-        self,
-        name: str,
-        table_for: Callable[[Plan], Dataset],
-        learner_for: Callable[[Plan], Learner],
-        report: Callable[[str], None] = lambda text: None,
-    ) -> None:
-        self.name = name
-        self.dismissal: str | None = None
-        """Set when the server has no more work: empty after a finished run, else the reason."""
-        self._table_for, self._learner_for, self._report = table_for, learner_for, report
-        self.app = ClientApp()
+    def __init__(self, name: str, premises: Premises, masking: Masking | None) -> None:
+        self._name, self._premises, self._masking = name, premises, masking
+        self._plan: bytes | None = None
+        self.app = ClientApp(mods=[_echo_nonce, masking] if masking else [_echo_nonce])
         self.app.query("join")(self._join)
         self.app.train()(self._train)
-        self.app.query("dismiss")(self._dismiss)
+        self.app.evaluate()(self._evaluate)
+        self.app.query("deliver")(self._deliver)
+        for step in (wire.KEYS, wire.SHARE, wire.CONFIRM, wire.UNMASK):
+            # Flower runs mods only for kinds that have a handler. Masking answers these itself.
+            self.app.query(step.partition(".")[2])(_unmasked)
 
     def _join(self, message: Message, context: Context) -> Message:
-        plan = Plan.read(message)
-        table = self._table_for(plan)
-        _check_data(table, plan)
-        self._learner = self._learner_for(plan)
-        if self._learner.fingerprint != plan.backbone_fingerprint:
-            raise UserError(
-                f"This site's backbone has other weights than the server's "
-                f"{plan.recipe.backbone}. Give --backbone a copy of that."
+        content = wire.raw(message, Plan.__name__)
+        if content != self._plan:
+            self._plan = None
+            self._prepare(content)
+            self._plan = content
+        self._premises.report(f"Joined as {self._name} with {len(self._data['train']):,} clips")
+        return Message(pack(), reply_to=message)
+
+    def _prepare(self, content: bytes) -> None:
+        if (theirs := wire.Version.from_bytes(content).version) != __version__:
+            raise SiteError(
+                f"it runs fl_peft {__version__}",
+                f"The server runs fl_peft {theirs} and this site {__version__}. Install the same.",
             )
-        self._data = self._learner.data(table)
-        self._report(f"Ready as {self.name} with {len(table):,} clips")
-        return Message(config_content(name=self.name, clips=str(len(table))), reply_to=message)
+        plan = Plan.from_bytes(content)
+        if self._masking and plan.quorum < (least := self._masking.min_cohort):
+            raise SiteError(
+                f"it needs --quorum {least} or more",
+                f"The server would sum over as few as {plan.quorum} sites, and --min_cohort is "
+                f"{least}. Ask for --quorum {least} on the server.",
+            )
+        split = self._premises.split(plan)
+        _check_data(split, plan)
+        self._learner = self._premises.learner(plan)
+        if self._learner.fingerprint != plan.backbone_fingerprint:
+            raise SiteError(
+                "its backbone has other weights",
+                f"This site's backbone has other weights than the server's {plan.recipe.backbone}. "
+                "Give --backbone a copy of that.",
+            )
+        self._data = {part: self._learner.data(getattr(split, part)) for part in split.sizes}
 
     def _train(self, message: Message, context: Context) -> Message:
-        number = config_value(message, "round")
-        weights, loss = self._learner.fit(
-            read_weights(message), self._data, occasion=f"{self.name}/{number}"
-        )
-        self._report(f"Round {number}/{self._learner.recipe.rounds}  loss {loss:.3f}")
-        return Message(Update(weights, len(self._data), loss).to_content(), reply_to=message)
+        start, number = self._weights(message), read(message, Task).round
+        data = self._data["train"]
+        weights, loss = self._learner.fit(start, data, occasion=f"{self._name}/{number}")
+        change = weights.astype(np.float64) - start
+        vector = Contribution(len(data) * change, len(data) * loss, len(data)).to_vector()
+        # Under a mask the server could not see this, so the site has to.
+        if not np.isfinite(vector).all():
+            raise SiteError(
+                "its update is not finite",
+                f"Round {number}: {self._name}'s update is not finite. Lower --learning_rate.",
+            )
+        self._premises.report(f"Round {number}/{self._learner.recipe.rounds}  loss {loss:.3f}")
+        return Message(pack(array=vector), reply_to=message)
 
-    def _dismiss(self, message: Message, context: Context) -> Message:
-        self.dismissal = config_value(message, "reason")
-        return Message(RecordDict(), reply_to=message)
+    def _evaluate(self, message: Message, context: Context) -> Message:
+        weights, part = self._weights(message), read(message, Task).part
+        require(part != "train", "a request to score the train set")
+        counts = self._learner.confusion(weights, self._data[part]).numpy().ravel()
+        return Message(pack(array=counts * wire.COUNT_UNIT), reply_to=message)
+
+    def _deliver(self, message: Message, context: Context) -> Message:
+        self._premises.keep(self._weights(message), read(message, Outcome).summary)
+        return Message(pack(), reply_to=message)
+
+    def _weights(self, message: Message) -> Weights:
+        require(self._plan, "a request before it had joined")
+        weights, expected = wire.read_array(message), self._learner.first_weights
+        fits = (weights.shape, weights.dtype) == (expected.shape, expected.dtype)
+        require(fits and np.isfinite(weights).all(), "weights that do not fit the model")
+        return weights
 
 
-def _check_data(table: Dataset, plan: Plan) -> None:
-    if unknown := sorted(set(column(table, "label")) - set(plan.labels)):
-        raise UserError(
+def _echo_nonce(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    nonce = wire.raw(message, "nonce")
+    reply = call_next(message, context)
+    reply.content = wire.extended(reply.content, nonce=nonce)
+    return reply
+
+
+def _unmasked(message: Message, context: Context) -> Message:
+    raise Refusal("a step of a secure sum at a site that does not mask")
+
+
+def _check_data(split: Split, plan: Plan) -> None:
+    if not len(split.train):
+        raise SiteError("it has no clips", "This site has no clips to train on. Check --data.")
+    known = set(map(canonical, plan.labels))
+    if unknown := sorted(label for label in _labels(split) if canonical(label) not in known):
+        raise SiteError(
+            "its labels do not fit",
             f"The server's labels are {', '.join(plan.labels)}, and this site also has "
-            f"{', '.join(unknown)}. Rename or remove those."
+            f"{', '.join(unknown)}. Rename or remove those.",
         )
-    own = marks(table)
+    own = wire.marks(split.train)
     if shared := sorted(own[mark] for mark in own.keys() & plan.held_out):
-        raise UserError(
+        raise SiteError(
+            "its data overlaps the dev or test set",
             f"{shared[-1]} is in the server's dev or test set, so no site may train on it. If the "
-            "server has the same corpus, pass --share K. If two people have one id, rename one."
+            "server has the same corpus, pass --share K. If two people have one id, rename one.",
         )
+
+
+def _labels(split: Split) -> set[str]:
+    tables: list[Dataset] = [split.train, split.dev, split.test]
+    return {label for table in tables for label in column(table, "label")}

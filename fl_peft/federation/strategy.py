@@ -1,83 +1,93 @@
-"""Our Flower strategy: the example-weighted mean of the sites' trainable tensors."""
+"""Our Flower strategy: the example-weighted mean of trainable tensors, from sums alone."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
 
-from fl_peft.errors import UserError
-from fl_peft.federation.messages import TRAIN, Update, weights_record
+from fl_peft.console import say
+from fl_peft.federation.messages import (
+    COUNT_UNIT,
+    EVALUATE,
+    TRAIN,
+    Contribution,
+    Task,
+    pack,
+    read_array,
+)
 from fl_peft.models.classifier import Weights
+from fl_peft.privacy.wire import require
 from fl_peft.runs.folder import GLOBAL
 
 
-def weighted_mean(updates: Sequence[Update]) -> Weights:
-    """sum(n_k w_k) / sum(n_k), summed in float64 (McMahan et al., 2017)."""
-    total = np.zeros(updates[0].weights.shape, np.float64)
-    for update in updates:
-        total += update.examples * update.weights.astype(np.float64)
-    return (total / sum(update.examples for update in updates)).astype(np.float32)
+def apply_mean(weights: Weights, total: Contribution) -> Weights:
+    """w + sum(n_k (w_k - w)) / sum(n_k): the mean of the w_k by clips (McMahan et al., 2017)."""
+    require(total.clips >= 1, "a sum over no clips")
+    return (weights + total.change / total.clips).astype(np.float32)
 
 
-class FedPeft(FedAvg):
-    """Every site trains in every round. The ArrayRecord holds one flat array for each model."""
+class FedPeft(Strategy):
+    """Every site that is present takes part. The ArrayRecord holds a flat array for each model.
 
-    def __init__(self, sites: dict[int, str], size: int) -> None:
-        """`sites` names each node, and `size` is the number of trainable parameters."""
-        super().__init__()
-        # The server scores the model on its own dev set.
-        self.fraction_evaluate = 0.0
-        # Summed in order of name, so the result does not depend on who replied first.
-        self.sites = dict(sorted(sites.items(), key=lambda site: site[1]))
-        self._size = size
+    Replies are only added up, so it is all the same whether they are the sites' own or the single
+    total of a secure sum.
+    """
+
+    def __init__(self, sites: Mapping[str, int]) -> None:
+        """`sites` is a live view of the nodes that are present, by name."""
+        self._sites = sites
 
     def model_of(self, site: str) -> str:
         return GLOBAL
 
+    def summary(self) -> None:
+        say(f"{type(self).__name__} over {len(self._sites)} sites")
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        records = {name: weights_record(array.numpy()) for name, array in arrays.items()}
-        config = ConfigRecord({**config, "round": server_round})
-        return [
-            Message(
-                RecordDict({"arrays": records[self.model_of(site)], "config": config}),
-                dst_node_id=node,
-                message_type=TRAIN,
-                group_id=str(server_round),
-            )
-            for node, site in self.sites.items()
-        ]
+        return self._configure(TRAIN, Task(round=server_round, part="train"), arrays)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        by_node = {reply.metadata.src_node_id: reply for reply in replies}
-        updates: list[Update] = []
-        by_model: dict[str, list[Update]] = {}
-        for node, site in self.sites.items():
-            updates.append(self._checked(by_node.get(node), f"Round {server_round}: {site}"))
-            by_model.setdefault(self.model_of(site), []).append(updates[-1])
-        arrays = {name: Array(weighted_mean(group)) for name, group in by_model.items()}
-        loss = np.average([u.loss for u in updates], weights=[u.examples for u in updates])
-        return ArrayRecord(arrays), MetricRecord({"loss": float(loss)})
+        totals = {name: Contribution.from_vector(v) for name, v in self._add(replies).items()}
+        arrays = {name: Array(apply_mean(self._weights[name], totals[name])) for name in totals}
+        clips = sum(total.clips for total in totals.values())
+        loss = sum(total.loss for total in totals.values()) / clips
+        return ArrayRecord(arrays), MetricRecord({"loss": loss, "num-examples": round(clips)})
 
-    def _checked(self, reply: Message | None, who: str) -> Update:
-        if reply is None or reply.has_error():
-            raise UserError(
-                f"{who} failed or left. Start the server and the sites again to resume the run."
-            )
-        update = Update.read(reply)
-        if update.weights.shape != (self._size,) or update.weights.dtype != np.float32:
-            raise UserError(f"{who} sent weights that do not fit the model. Check its version.")
-        if not (isinstance(update.examples, int) and update.examples > 0):
-            raise UserError(f"{who} trained on {update.examples} clips. Check its data.")
-        if not (np.isfinite(update.weights).all() and math.isfinite(update.loss)):
-            raise UserError(f"{who} sent weights that are not finite. Lower --learning_rate.")
-        return update
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        task = Task.model_validate({"round": server_round, "part": config["part"]})
+        return self._configure(EVALUATE, task, arrays)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
+        """Each model's summed confusion matrix, flat."""
+        counts = {name: np.rint(v / COUNT_UNIT) for name, v in self._add(replies).items()}
+        require(all(c.min() >= 0 and c.any() for c in counts.values()), "an empty confusion matrix")
+        return MetricRecord({name: cells.astype(int).tolist() for name, cells in counts.items()})
+
+    def _configure(self, kind: str, task: Task, arrays: ArrayRecord) -> list[Message]:
+        self._weights = {name: array.numpy() for name, array in arrays.items()}
+        self._model_at = {node: self.model_of(site) for site, node in sorted(self._sites.items())}
+        contents = {name: pack(task, array=weights) for name, weights in self._weights.items()}
+        return [
+            Message(contents[model], node, kind, group_id=str(task.round))
+            for node, model in self._model_at.items()
+        ]
+
+    def _add(self, replies: Iterable[Message]) -> dict[str, NDArray[Any]]:
+        totals: dict[str, NDArray[Any]] = {}
+        for reply in replies:
+            model = self._model_at[reply.metadata.src_node_id]
+            totals[model] = totals.get(model, 0) + read_array(reply)
+        return totals
 
 
 class LocalOnly(FedPeft):

@@ -99,6 +99,9 @@ class Classifier(LightningModule):
             for name, values in self.unflatten(weights).items():
                 self.get_parameter(name).copy_(torch.tensor(values))
 
+    def flatten(self, tensors: dict[str, Weights]) -> Weights:
+        return np.concatenate([tensors[name].ravel() for name in self.trainable()])
+
     def unflatten(self, weights: Weights) -> dict[str, Weights]:
         """`weights` as named tensors."""
         tensors = self.trainable()

@@ -17,31 +17,21 @@ FAMILIES: dict[str, Callable[[Any, Any], Backbone]] = {
     "wav2vec2": wav2vec2.build,
     "wavlm": wavlm.build,
 }
+PICKLED = ("wavlm-base-plus",)
+"""Short names that may be read, as weights only, from their publisher's pytorch_model.bin."""
 # Parts that no backbone uses, which a checkpoint may therefore lack.
 _UNUSED = ("decoder.", "masked_spec_embed")
 
 
 def load_backbone(name: str, allow_pickle: bool = False) -> Backbone:
     source = BACKBONES.get(name, name)
-    # The short names are their publishers' own checkpoints, and not all come as safetensors.
-    safetensors_only = not (allow_pickle or name in BACKBONES)
+    safetensors_only = not (allow_pickle or name in PICKLED)
     try:
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-        if config.model_type not in FAMILIES:
-            raise UserError(
-                f"{name} is a {config.model_type} model. "
-                f"Give --backbone one of these families: {', '.join(FAMILIES)}."
-            )
-        extractor = AutoFeatureExtractor.from_pretrained(source, trust_remote_code=False)
-        model, report = AutoModel.from_pretrained(
-            source,
-            config=config,
-            dtype=torch.float32,
-            use_safetensors=safetensors_only or None,
-            weights_only=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
+        try:
+            # Once a model is on this machine, the hub hears nothing more of its use.
+            model, extractor, report = _load(source, safetensors_only, offline=True)
+        except OSError:
+            model, extractor, report = _load(source, safetensors_only, offline=False)
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         fix = (
@@ -55,4 +45,25 @@ def load_backbone(name: str, allow_pickle: bool = False) -> Backbone:
         raise UserError(f"{name} has no weights for {missing[0]}. Use a complete checkpoint.")
     if extractor.sampling_rate != 16_000:
         raise UserError(f"{name} hears {extractor.sampling_rate} Hz. Use a 16 kHz backbone.")
-    return FAMILIES[config.model_type](model, extractor)
+    return FAMILIES[model.config.model_type](model, extractor)
+
+
+def _load(source: str, safetensors_only: bool, offline: bool) -> tuple[Any, Any, Any]:
+    options: dict[str, Any] = {"local_files_only": offline, "trust_remote_code": False}
+    config = AutoConfig.from_pretrained(source, **options)
+    if config.model_type not in FAMILIES:
+        raise UserError(
+            f"{source} is a {config.model_type} model. "
+            f"Give --backbone one of these families: {', '.join(FAMILIES)}."
+        )
+    extractor = AutoFeatureExtractor.from_pretrained(source, **options)
+    model, report = AutoModel.from_pretrained(
+        source,
+        config=config,
+        dtype=torch.float32,
+        use_safetensors=safetensors_only or None,
+        weights_only=True,
+        output_loading_info=True,
+        **options,
+    )
+    return model, extractor, report

@@ -13,7 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from fl_peft.config import Recipe, RunSettings
 from fl_peft.errors import UserError
@@ -26,6 +26,7 @@ GLOBAL = "global"
 
 _RECORD, _CONFIG, _METRICS = "run.json", "config.yaml", "metrics.jsonl"
 _SUMMARY, _MODEL, _CHECKPOINT = "summary.json", "model.safetensors", "checkpoint.safetensors"
+_DELIVERED = "delivered.json"
 _RESULTS = (_SUMMARY, _CHECKPOINT, f"fold-*/{_SUMMARY}", f"fold-*/{_CHECKPOINT}")
 _LIBRARIES = (
     *("fl-peft", "datasets", "flwr", "lightning", "numpy", "peft", "soundfile", "soxr"),
@@ -38,15 +39,17 @@ class RunFolder:
         """Refuse at once, without writing, a folder that holds something else."""
         self.path = settings.out
         self._settings = settings
-        self._identity = Recipe.within(settings).plain() | {
-            name: getattr(settings, name) for name in ("mode", "clients", "fold")
+        self.defining = Recipe.within(settings).plain() | {
+            name: getattr(settings, name)
+            for name in ("mode", "clients", "fold", "secure_aggregation")
         }
-        self._check(self._identity)
+        """The settings that decide the result, and so may not change when a run is resumed."""
+        self._check(self.defining)
 
     @contextmanager
     def claim(self, data: str, backbone: str) -> Iterator[None]:
         """Hold the folder for a run on the data and backbone with these fingerprints."""
-        identity = self._identity | {"data_fingerprint": data, "backbone_fingerprint": backbone}
+        identity = self.defining | {"data_fingerprint": data, "backbone_fingerprint": backbone}
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
@@ -89,13 +92,26 @@ class RunFolder:
         file = _MODEL if name == GLOBAL else f"{name}.{_MODEL}"
         write_atomically(self.path / file, save(tensors, {"labels": json.dumps(labels)}))
 
+    def model(self) -> dict[str, NDArray[np.float32]]:
+        try:
+            return load_file(self.path / _MODEL)
+        except SafetensorError:
+            raise self._damaged(_MODEL) from None
+
+    def delivered(self) -> list[str]:
+        """The sites that have the final model."""
+        return self._read(_DELIVERED)["sites"] if self._holds(_DELIVERED) else []
+
+    def mark_delivered(self, site: str) -> None:
+        self._write(_DELIVERED, {"sites": [*self.delivered(), site]})
+
     def finish(self, summary: dict[str, Any]) -> None:
         self._write(_SUMMARY, summary)
         (self.path / _CHECKPOINT).unlink(missing_ok=True)
 
     def _begin(self, identity: dict[str, Any]) -> None:
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
-        record = {"format": FORMAT, "id": secrets.token_hex(8)}
+        record = {"format": FORMAT, "id": self.id if self._holds(_RECORD) else secrets.token_hex(8)}
         self._write(_RECORD, record | {"identity": identity, "versions": versions})
         config = RunSettings.within(self._settings).plain()
         del config["out"]

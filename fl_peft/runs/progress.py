@@ -17,20 +17,25 @@ _TENSORS = ("latest", "best")
 
 @dataclass
 class Progress:
-    sites: dict[str, int]
-    """Each site's number of clips."""
     latest: Models
     best: Models = field(default_factory=dict)
     chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The round and dev scores of each model in `best`."""
     history: list[dict[str, float]] = field(default_factory=list)
+    rounds_of: dict[str, int] = field(default_factory=dict)
+    """In how many rounds each site has trained."""
 
     def advance(
-        self, models: Models, dev: dict[str, dict[str, Any]], row: dict[str, float]
+        self,
+        models: Models,
+        dev: dict[str, dict[str, Any]],
+        row: dict[str, float],
+        sites: list[str],
     ) -> None:
         """Record a round, keeping for each model the earliest weights with the best dev UAR."""
         self.latest = models
         self.history.append(row)
+        self.rounds_of |= {name: self.rounds_of.get(name, 0) + 1 for name in sites}
         for name, scores in dev.items():
             if name not in self.chosen or scores["uar"] > self.chosen[name]["dev"]["uar"]:
                 self.best[name] = models[name]

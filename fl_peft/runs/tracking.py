@@ -9,7 +9,7 @@ from typing import Any
 import wandb
 from lightning.pytorch.loggers import WandbLogger
 
-from fl_peft.config import Recipe, RunSettings
+from fl_peft.config import RunSettings
 from fl_peft.errors import UserError
 from fl_peft.runs.folder import RunFolder
 
@@ -50,8 +50,7 @@ def tracking(
     # An offline log cannot be reopened, so a resumed run writes its earlier rounds again.
     for earlier in folder.path.glob(f"wandb/offline-run-*-{run_id}"):
         shutil.rmtree(earlier)
-    config = Recipe.within(settings).plain()
-    config |= {name: getattr(settings, name) for name in ("mode", "clients", "fold")}
+    config = dict(folder.defining)
     if Path(settings.backbone).is_dir():
         config["backbone"] = Path(settings.backbone).resolve().name
     # Started here because Lightning would pass W&B an argument that it warns about.

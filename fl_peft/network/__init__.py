@@ -1,0 +1,1 @@
+"""Carrying Flower messages between machines: keys, the TLS front, and the daemons."""
