@@ -15,3 +15,4 @@ learning_rate: 5.0e-4
 adam_beta1: 0.9
 adam_beta2: 0.98
 weight_decay: 1.0e-4
+centre_head: false

@@ -80,6 +80,9 @@ class Recipe(Group):
     """Decay of Adam's second moment."""
     weight_decay: float = 1e-4
     """Adam's L2 penalty."""
+    centre_head: bool = True
+    """Train the head on inputs less their mean at the site. The model keeps its form, and learns
+    in fewer rounds."""
     seed: int = 0
     """Decides the first weights, the order of clips and dropout. Splits do not depend on it."""
 

@@ -74,6 +74,11 @@ class Classifier(LightningModule):
         self.train()
         self.backbone.front.eval()
         self.loss.reset()
+        self.head.centre_on_next_batch = self.recipe.centre_head
+
+    def on_fit_end(self) -> None:
+        # Weights leave a site in the uncentred form that all sites share.
+        self.head.recentre(torch.zeros_like(self.head.centre))
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         features, lengths, targets = batch
@@ -95,6 +100,7 @@ class Classifier(LightningModule):
         return nn.utils.parameters_to_vector(self.trainable().values()).detach().cpu().numpy()
 
     def set_weights(self, weights: Weights) -> None:
+        self.head.centre = torch.zeros_like(self.head.centre)
         with torch.no_grad():
             for name, values in self.unflatten(weights).items():
                 self.get_parameter(name).copy_(torch.tensor(values))

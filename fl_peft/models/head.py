@@ -1,5 +1,7 @@
 """The paper's head: a learnt mix of the layers, three kernel-1 convolutions, a mean and an MLP."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -9,9 +11,13 @@ _CHANNELS = 256
 
 
 class Head(nn.Module):
+    centre: Tensor
+
     def __init__(self, layers: int, width: int, classes: int) -> None:
         super().__init__()
         self.mix = nn.Parameter(torch.zeros(layers))
+        self.register_buffer("centre", torch.zeros(layers, width), persistent=False)
+        self.centre_on_next_batch = False
         self.per_frame = nn.Sequential(
             *(Linear(width, _CHANNELS), nn.ReLU(), Dropout(0.1)),
             *(Linear(_CHANNELS, _CHANNELS), nn.ReLU(), Dropout(0.1)),
@@ -23,11 +29,24 @@ class Head(nn.Module):
         )
 
     def forward(self, outputs: list[Tensor], lengths: list[int]) -> Tensor:
+        if self.centre_on_next_batch:
+            self.recentre(torch.stack([output.detach().float().mean(0) for output in outputs]))
         shares = self.mix.softmax(0)
-        mixed = outputs[0] * shares[0]
-        for output, share in zip(outputs[1:], shares[1:], strict=True):
+        mixed = (-shares @ self.centre).to(outputs[0].dtype)
+        for output, share in zip(outputs, shares, strict=True):
             mixed = mixed + output * share
         frames = self.per_frame(mixed).float()
         counts = torch.tensor(lengths, device=frames.device)
         averaging = torch.diag(1 / counts).repeat_interleave(counts, 1, output_size=len(frames))
         return self.per_clip(averaging @ frames)
+
+    @torch.no_grad()
+    def recentre(self, centre: Tensor) -> None:
+        """Subtract `centre` from the layers' outputs, and move the first bias to make up for it.
+
+        The function stays the same, but its gradients do not. Much of a layer's output is one
+        vector that all frames share, and uncentred, Adam's steps mostly swing along that.
+        """
+        first = cast(Linear, self.per_frame[0])
+        first.bias += first.weight @ (self.mix.softmax(0) @ (centre - self.centre))
+        self.centre, self.centre_on_next_batch = centre, False

@@ -54,7 +54,8 @@ class Front:
         )
         self._roster, self._reply_bytes = roster, reply_bytes
         self._nodes: dict[str, _Node] = {}
-        self._loop = asyncio.new_event_loop()
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
         self._settled = threading.Event()
         self._settled.set()
         self.activity = threading.Event()
@@ -80,8 +81,13 @@ class Front:
             timeout_graceful_shutdown=1,
         )
         server = uvicorn.Server(config)
-        work = server.serve([listener])
-        thread = threading.Thread(target=self._loop.run_until_complete, args=[work], daemon=True)
+
+        def run() -> None:
+            with self._runner:
+                self._runner.run(server.serve([listener]))
+                self._runner.run(self._link.aclose())
+
+        thread = threading.Thread(target=run, daemon=True)
         thread.start()
         try:
             yield

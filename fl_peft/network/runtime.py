@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 from flwr.app import Context, Error, Message
 from flwr.cli.build import build_fab_from_files
-from flwr.common.constant import SubStatus
+from flwr.common.constant import ErrorCode, SubStatus
 from flwr.common.serde import context_from_proto, fab_to_proto, metadata_from_proto, run_from_proto
 from flwr.proto import runtime_pb2 as api
 from flwr.proto.control_pb2 import StartRunRequest
@@ -124,6 +124,8 @@ class LinkGrid(HttpGrid):
         try:
             sent: Any = inflate_object_from_contents(metadata.message_id, contents)
             body = {"error": sent.error} if sent.has_error() else {"content": sent.content}
+            if sent.has_error() and sent.error.code == ErrorCode.NODE_UNAVAILABLE:
+                body = {"error": Error(0, "its connection ended")}
         # Flower raises all kinds of errors for bytes that are not a message.
         except Exception:
             body = {"error": Error(0, "an incomplete or malformed reply")}

@@ -173,6 +173,17 @@ def test_bfloat16_stays_close_to_float32(family, method, checkpoint):
     assert 0 < (fast - exact).norm() / exact.norm() < 0.03
 
 
+def test_centring_changes_the_heads_weights_but_not_its_function(checkpoint):
+    model = build(checkpoint(), "lora", moved=True)
+    batch, weights = pack(model, CLIPS), model.get_weights()
+    logits = model(*batch)
+    model.head.centre_on_next_batch = True
+    torch.testing.assert_close(model(*batch), logits)
+    assert np.abs(model.get_weights() - weights).max() > 0.01
+    model.on_fit_end()
+    np.testing.assert_allclose(model.get_weights(), weights, atol=1e-6)
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     y = Dropout(0.1)(torch.ones(1001, 255))
