@@ -1,4 +1,4 @@
-"""Every setting, described once. Flags, recipe keys, `--help` and the reference come from here."""
+"""Every setting, described once. Flags, recipe keys and `--help` come from here."""
 
 import math
 from dataclasses import asdict, dataclass, fields

@@ -56,6 +56,9 @@ def parse_settings(kind: type[G], prog: str, description: str, arguments: Sequen
     chosen, flags = first.parse_known_args(arguments)
     configs = [f"--config={_recipe_file(name, known, prog)}" for name in chosen.config]
     values = parser.parse_args([*configs, *flags])
+    for field in fields(kind):
+        if values[field.name] is None and field.default is not None:
+            raise UserError(f"{field.name} has no value. Give it one, or leave it out.")
     return kind(**{name: values[name] for name in known})
 
 

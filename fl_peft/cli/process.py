@@ -7,6 +7,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
+from typing import cast
 
 from fl_peft.console import printable
 from fl_peft.errors import UserError
@@ -21,6 +23,7 @@ def command() -> Iterator[None]:
 
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     _quieten()
     try:
         yield

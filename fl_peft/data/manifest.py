@@ -41,8 +41,8 @@ def read(source: Source) -> Listing:
 
 
 def canonical(name: str) -> str:
-    """What is left of a label or speaker without case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What is left of a label or speaker without case, spacing, Unicode form and a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
 
 
 def _usual_spellings(names: Iterable[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,6 +73,9 @@ def _by_heading(
     for name in required:
         if not row[name]:
             raise UserError(f"{origin} has no {name}. Fill it in or remove the row.")
-        if "\n" in row[name]:
-            raise UserError(f"{origin}: the {name} runs over several lines. Check its quotes.")
+        if re.search(r"[\x00-\x1f]", row[name]):
+            raise UserError(
+                f"{origin}: the {name} holds a line break or a control character. "
+                "Check its quotes, or type it again."
+            )
     return row

@@ -69,6 +69,7 @@ def test_spellings_of_one_speaker_or_label_are_merged(write):
         (CLEAN.replace("gender", "Label"), "2 columns named label"),
         (CLEAN.replace("gender", "start,end"), "start and end columns"),
         (CLEAN.replace("007", '"007'), "row 2"),
+        (CLEAN.replace("sad", "sad\0"), "row 3: the label holds"),
         (CLEAN.replace("007", "Zoë"), "not UTF-8"),
     ],
 )
