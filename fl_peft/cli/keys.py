@@ -44,6 +44,8 @@ def keys(arguments: list[str]) -> None:
     print(f"Roster {federation.fingerprint}: {', '.join(federation.keys) or 'no sites yet'}")
     print(f"Every site needs the current {server / kits.ROSTER} in its kit.")
     if options.action != "revoke":
-        print(f"Kits made here are in {server.parent / 'kits'}; each is secret to its site.")
+        print(f"Kits made here are in {server.parent / 'kits'}. Hand each over and delete it:")
+        print("whoever has a kit can pose as that site. Sites that do not want to trust you with")
+        print("that make their own key, with `fl-peft keys new`.")
         print(f"Server: flower-server --keys {server} --out runs/first")
         print("Site:   flower-client --kit KIT --data CORPUS")

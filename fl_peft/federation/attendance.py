@@ -46,10 +46,11 @@ class Attendance:
         self.present: dict[str, int] = {}
         """Each present site's node."""
         self.received_bytes = 0
-        self._grid, self._plan = grid, pack(plan)
+        self._grid, self.plan = grid, plan
         self._connections: dict[str, tuple[int, str]] = {}
         self._sent: dict[str, _Sent] = {}
-        self._invitations: dict[str, str] = {}
+        self._invitations: dict[str, tuple[str, float]] = {}
+        """By site: the message's id, and when it is overdue."""
 
     def gather(self, everyone: bool = False) -> None:
         """Wait for a quorum. With `everyone`, wait for the rest too, for as long as is allowed."""
@@ -78,11 +79,13 @@ class Attendance:
         messages: Iterable[Message],
         accept: Callable[[str, Message], T],
         enough: Callable[[Set[str]], bool],
+        insist: bool = False,
     ) -> Iterator[T]:
         """Yield what `accept` makes of each reply, until all are in or the deadline has passed.
 
-        Past the deadline it goes on while the sites that have answered are not `enough` and
-        others still might. A site that is late, or whose reply is refused, stops being present.
+        Past the deadline it goes on while the sites that have answered are not `enough`, unless
+        there is a quorum to start again with and it need not `insist`. A site that is late, or
+        whose reply is refused, stops being present.
         """
         start, told = time.monotonic(), False
         waiting, answered = self._send(messages), set[str]()
@@ -105,7 +108,8 @@ class Attendance:
                 waiting = {key: site for key, site in waiting.items() if site in self.present}
             overdue = time.monotonic() - start - self.patience.deadline
             if waiting and overdue > 0:
-                if enough(answered):
+                others = self.present.keys() - waiting.values()
+                if enough(answered) or (len(others) >= self.quorum and not insist):
                     break
                 if overdue > self.patience.wait:
                     raise self._no_quorum(waiting.values())
@@ -118,7 +122,7 @@ class Attendance:
     def release(self, site: str) -> None:
         """Expect a site to leave: it has nothing more to do."""
         self.present.pop(site, None)
-        self._invitations[site] = ""
+        self._invitations[site] = ("", math.inf)
 
     def messages(self, kind: str, contents: dict[str, RecordDict]) -> list[Message]:
         """For those of the named sites that are present."""
@@ -142,7 +146,7 @@ class Attendance:
             sent = self._sent.pop(message_id)
             if reply.has_content():
                 self.received_bytes += _size(reply.content)
-            if self._invitations.get(sent.site) == message_id:
+            if message_id in self._invitations.get(sent.site, ()):
                 self._admit(sent, reply)
             else:
                 yield message_id, sent, reply
@@ -165,9 +169,15 @@ class Attendance:
                 self._invitations.pop(site, None)
                 self._drop(site, "its connection ended")
         self._connections = now
+        # An invitation or its reply can be lost on the way, so one that is overdue is sent again.
+        self._invitations = {
+            site: sent for site, sent in self._invitations.items() if sent[1] > time.monotonic()
+        }
         new = [site for site in now if site not in self.present and site not in self._invitations]
-        sent = self._send(Message(self._plan, now[site][0], JOIN) for site in new)
-        self._invitations |= {site: message_id for message_id, site in sent.items()}
+        if new:
+            content, until = pack(self.plan), time.monotonic() + self.patience.deadline
+            sent = self._send(Message(content, now[site][0], JOIN) for site in new)
+            self._invitations |= {site: (message_id, until) for message_id, site in sent.items()}
 
     def _drop(self, site: str, why: str) -> None:
         if self.present.pop(site, None) is not None:

@@ -8,7 +8,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fl_peft.errors import SiteError
 from fl_peft.federation import messages as wire
-from fl_peft.federation.messages import pack, read, read_array, request_digest
+from fl_peft.federation.messages import Plan, pack, read, read_array, request_digest
 from fl_peft.privacy.contributor import Contributor
 from fl_peft.privacy.protocol import Cohort, Delivery, Proof, Survivors
 from fl_peft.privacy.roster import PrivateKey, Roster
@@ -22,11 +22,16 @@ class Masking:
     roster: Callable[[], Roster]
     min_cohort: int
     _contributor: Contributor | None = None
+    _plan: bytes = b""
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         answer: Wire
         match message.metadata.message_type:
-            case wire.JOIN | wire.DELIVER:
+            case wire.JOIN:
+                joined = call_next(message, context)
+                self._plan = wire.raw(message, Plan.__name__)
+                return joined
+            case wire.DELIVER:
                 return call_next(message, context)
             case wire.KEYS:
                 self._contributor = Contributor(self.name, self.key, self.roster(), self.min_cohort)
@@ -46,7 +51,9 @@ class Masking:
 
     def _masked(self, request: Message, bare: Message) -> Message:
         try:
-            signed, masked = self._in_sum().mask(request_digest(request), read_array(bare))
+            signed, masked = self._in_sum().mask(
+                request_digest(self._plan, request), read_array(bare)
+            )
         except OverflowError as error:
             raise SiteError(
                 "its update is too large for the sum",

@@ -9,6 +9,7 @@ The steps of the secure sum that surrounds train and evaluate are in `privacy.pr
 """
 
 import hashlib
+import io
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 
@@ -113,13 +114,15 @@ def read(message: Message, kind: type[W]) -> W:
 
 def read_array(message: Message) -> NDArray[Any]:
     try:
-        return message.content.array_records["arrays"]["array"].numpy()
-    except (KeyError, TypeError, ValueError, EOFError, MemoryError):
+        content = io.BytesIO(message.content.array_records["arrays"]["array"].data)
+        return np.lib.format.read_array(content, allow_pickle=False)
+    # NumPy raises all kinds of errors for bytes that are not an array.
+    except Exception:
         raise Refusal("a message without a readable array") from None
 
 
-def request_digest(message: Message) -> bytes:
+def request_digest(plan: bytes, message: Message) -> bytes:
     """Of all that decides what a site is asked to compute."""
-    digest = hashlib.sha256(message.metadata.message_type.encode() + raw(message, Task.__name__))
-    digest.update(read_array(message).tobytes())
-    return digest.digest()
+    kind, task = message.metadata.message_type.encode(), raw(message, Task.__name__)
+    parts = (plan, kind, task, read_array(message).tobytes())
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()

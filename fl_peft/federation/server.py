@@ -26,6 +26,7 @@ from fl_peft.runs.progress import Models, Progress
 from fl_peft.runs.tracking import tracking
 
 T = TypeVar("T")
+_TRIES = 3
 STRATEGIES = {"federated": FedPeft, "central": FedPeft, "local": LocalOnly}
 
 
@@ -92,6 +93,7 @@ class Server:
 
     def score(self, number: int, models: Models, part: str) -> dict[str, Scores]:
         learner, classes = self.run.learner, len(self.run.labels)
+        scorers = {}
         if self.split:
             data = learner.data(getattr(self.split, part))
             confusions = {name: learner.confusion(w, data) for name, w in models.items()}
@@ -103,7 +105,8 @@ class Server:
                 lambda replies: self._strategy.aggregate_evaluate(number, replies),
             )
             confusions = {name: torch.tensor(sums[name]).view(classes, -1) for name in sums}
-        return {name: score(confusion, learner.labels) for name, confusion in confusions.items()}
+            scorers = {"scored_by": self._sum.contributors}
+        return {name: score(cells, learner.labels) | scorers for name, cells in confusions.items()}
 
     def _main(self, grid: Grid, context: Context) -> None:
         self.connect(grid)
@@ -157,14 +160,15 @@ class Server:
         aggregate: Callable[[Iterator[Message]], T],
     ) -> T:
         """Try with whoever is present until a sum comes out. A failed try changes nothing."""
-        give_up = None
+        give_up, failures = None, 0
         while True:
             self.sites.gather()
             try:
                 return aggregate(self._sum(configure(), size))
             except Refusal as refusal:
                 give_up = give_up or time.monotonic() + self.patience.wait
-                if time.monotonic() >= give_up:
+                failures += 1
+                if failures >= _TRIES and time.monotonic() >= give_up:
                     raise UserError(
                         f"The sites' sum keeps failing: {refusal}. See above for which sites to "
                         "bring back, and run this command again to resume."

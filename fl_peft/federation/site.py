@@ -1,6 +1,7 @@
 """The ClientApp: a site joins, then trains and scores whenever it is asked."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,12 +64,7 @@ class Site:
         return Message(pack(), reply_to=message)
 
     def _prepare(self, content: bytes) -> None:
-        if (theirs := wire.Version.from_bytes(content).version) != __version__:
-            raise SiteError(
-                f"it runs fl_peft {__version__}",
-                f"The server runs fl_peft {theirs} and this site {__version__}. Install the same.",
-            )
-        plan = Plan.from_bytes(content)
+        plan = _read_plan(content)
         if self._masking and plan.quorum < (least := self._masking.min_cohort):
             raise SiteError(
                 f"it needs --quorum {least} or more",
@@ -128,6 +124,19 @@ def _echo_nonce(message: Message, context: Context, call_next: ClientAppCallable
 
 def _unmasked(message: Message, context: Context) -> Message:
     raise Refusal("a step of a secure sum at a site that does not mask")
+
+
+def _read_plan(content: bytes) -> Plan:
+    theirs = wire.Version.from_bytes(content).version
+    with suppress(Refusal):
+        # A plan that reads back differently has settings that this build does not know.
+        if theirs == __version__ and (plan := Plan.from_bytes(content)).to_bytes() == content:
+            return plan
+    raise SiteError(
+        f"it runs another build, of fl_peft {__version__}",
+        f"The server runs fl_peft {theirs}, and this site another build, of {__version__}. "
+        "Install the server's.",
+    )
 
 
 def _check_data(split: Split, plan: Plan) -> None:

@@ -46,7 +46,10 @@ class SecureSum(PlainSum):
     def __call__(self, requests: list[Message], size: int) -> Iterator[Message]:
         names = {node: site for site, node in self.sites.present.items()}
         request_of = {names[request.metadata.dst_node_id]: request for request in requests}
-        roster, digest = self.sites.roster(), request_digest(requests[0])
+        roster, digest = (
+            self.sites.roster(),
+            request_digest(self.sites.plan.to_bytes(), requests[0]),
+        )
         sums = Collector(roster, self.sites.quorum, size, digest)
 
         empty = dict.fromkeys(request_of, Wire())
@@ -80,7 +83,8 @@ class SecureSum(PlainSum):
             lambda sites: len(sites) >= ring.threshold,
         )
         proofs = {site: sums.proof(site) for site in survivors}
-        self._step(wire.UNMASK, proofs, Shares, sums.add_shares, sums.can_unmask)
+        # Starting again would leave the server two sums to subtract, once the late shares came.
+        self._step(wire.UNMASK, proofs, Shares, sums.add_shares, sums.can_unmask, insist=True)
         self.contributors = sorted(survivors)
         yield Message(pack(array=sums.total()), reply_to=request_of[self.contributors[0]])
 
@@ -91,6 +95,7 @@ class SecureSum(PlainSum):
         answer: type[W],
         add: Callable[[str, W], None],
         enough: Enough,
+        insist: bool = False,
     ) -> set[str]:
         def accept(site: str, reply: Message) -> str:
             add(site, read(reply, answer))
@@ -100,6 +105,6 @@ class SecureSum(PlainSum):
         packed = {id(question): question for question in questions.values()}
         contents = {key: pack(question) for key, question in packed.items()}
         asked = self.sites.messages(kind, {s: contents[id(q)] for s, q in questions.items()})
-        answered = set(self.sites.ask(asked, accept, enough))
+        answered = set(self.sites.ask(asked, accept, enough, insist))
         require(enough(answered), _TOO_FEW)
         return answered

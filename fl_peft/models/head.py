@@ -48,5 +48,5 @@ class Head(nn.Module):
         vector that all frames share, and uncentred, Adam's steps mostly swing along that.
         """
         first = cast(Linear, self.per_frame[0])
-        first.bias += first.weight @ (self.mix.softmax(0) @ (centre - self.centre))
+        first.bias.add_(first.weight @ (self.mix.softmax(0) @ (centre - self.centre)))
         self.centre, self.centre_on_next_batch = centre, False

@@ -90,7 +90,7 @@ def keys_statement(mask: bytes, mail: bytes) -> bytes:
 
 
 def terms_statement(cohort: bytes, sharers: Iterable[str], request: bytes) -> bytes:
-    """Binds the request too: given different models, sites could be made to add only zeros."""
+    """Binds the request too: given another model or recipe, a site could be made to add zeros."""
     return b"fl_peft terms " + cohort + _hash(sharers) + request
 
 

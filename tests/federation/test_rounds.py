@@ -1,5 +1,8 @@
 """Rounds in one process, over a grid that can lose, delay or alter any site's messages."""
 
+import dataclasses
+import io
+
 import numpy as np
 import pytest
 from flwr.app import Array, Error, Message
@@ -12,6 +15,7 @@ from fl_peft.federation.attendance import Patience
 from fl_peft.federation.learner import Learner
 from fl_peft.federation.run import Run
 from fl_peft.federation.simulation import assemble
+from fl_peft.privacy.collector import Collector
 from fl_peft.privacy.wire import Refusal
 
 STEPS = (wire.KEYS, wire.SHARE, wire.TRAIN, wire.CONFIRM, wire.UNMASK)
@@ -121,6 +125,12 @@ def test_a_sum_that_fails_is_tried_again(federation):
     assert next(failures, None) is None
 
 
+def pickled_array():
+    content = io.BytesIO()
+    np.save(content, np.array([{}]))
+    return Array("object", (1,), "numpy.ndarray", content.getvalue())
+
+
 def with_array(array):
     def replace(reply):
         reply.content["arrays"]["array"] = array(wire.read_array(reply))
@@ -135,7 +145,11 @@ def with_array(array):
         (with_array(lambda a: Array(a[:1])), "an update of the wrong shape"),
         (with_array(lambda a: Array(np.tile(a, (2, 1)))), "an update of the wrong shape"),
         (with_array(lambda a: Array(a * np.nan)), "an update of the wrong shape"),
-        (with_array(lambda a: Array("uint8", a.shape, "numpy.ndarray", b"?")), "a message without"),
+        (
+            with_array(lambda a: Array("uint8", a.shape, "numpy.ndarray", b"PK\3\4")),
+            "a message with",
+        ),
+        (with_array(lambda a: pickled_array()), "a message without a readable array"),
     ],
 )
 def test_a_malformed_update_is_refused_by_name(action, why, federation, capsys):
@@ -149,6 +163,25 @@ def test_a_site_with_a_bad_update_stops_before_it_is_masked(factor, why, federat
     monkeypatch.setattr(Learner, "fit", lambda _, weights, *a, **k: (weights * factor, 1.0))
     with pytest.raises(UserError, match=f"site-1's update is {why}"):
         federation.round()
+
+
+def test_a_server_cannot_silence_the_other_sites_with_another_recipe(federation):
+    federation.round()
+    plan = federation.server.plan
+    idle = plan.model_copy(update={"recipe": dataclasses.replace(plan.recipe, learning_rate=1e-30)})
+    content = wire.extended(wire.pack(idle), nonce=b"")
+    federation.grid.send_and_receive([Message(content, node, wire.JOIN) for node in (2, 3, 4, 5)])
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Refusal, match="did not sign"):
+        patch.setattr(Collector, "_check_signed", lambda *_: None)
+        federation.round()
+
+
+def test_a_lost_invitation_is_sent_again(federation):
+    lost = []
+    federation.at(["site-2"], wire.JOIN, lambda reply: reply if lost else lost.append(reply))
+    federation.round()
+    federation.round()
+    assert lost and federation.row["sites"] == 5
 
 
 def test_a_server_cannot_switch_masking_off(federation):

@@ -1,15 +1,13 @@
 """What we rely on in Flower's private API, against a real SuperLink and SuperNode."""
 
-import io
 import re
 import time
 from importlib.metadata import version
 from pathlib import Path
 
 import httpx
-import numpy as np
 import pytest
-from flwr.app import Array, ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -32,13 +30,6 @@ def test_only_one_module_uses_the_private_api():
         if not PUBLIC.fullmatch(module)
     }
     assert users == {"runtime.py"}
-
-
-def test_an_array_is_never_unpickled():
-    content = io.BytesIO()
-    np.save(content, np.array([{}]))
-    with pytest.raises(ValueError, match="allow_pickle"):
-        Array("object", (1,), "numpy.ndarray", content.getvalue()).numpy()
 
 
 def test_a_message_reaches_our_own_handler_and_no_bundle_is_installed():
