@@ -1,6 +1,7 @@
 """One model in memory, which trains and scores any weights on any clips."""
 
 import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,8 +17,11 @@ from fl_peft.data.audio import SAMPLE_RATE
 from fl_peft.data.cache import FeatureCache, cache_root
 from fl_peft.data.module import ClipData
 from fl_peft.models.classifier import Classifier, Weights
-from fl_peft.models.hardware import choose_device, choose_dtype
+from fl_peft.models.hardware import choose_device, choose_dtype, release_free_memory
 from fl_peft.models.pretrained import load_backbone
+
+# Taking the pages back costs about 0.1 s.
+_RELEASE_EVERY_SECONDS = 15
 
 
 class Learner:
@@ -25,6 +29,7 @@ class Learner:
 
     def __init__(self, recipe: Recipe, labels: list[str], machine: Machine) -> None:
         self.recipe, self.labels = recipe, labels
+        self._released = time.monotonic()
         self.device = choose_device(machine)
         self.dtype = choose_dtype(machine, self.device)
         say(f"Loading {recipe.backbone} ({self.device.type}, {self.precision})")
@@ -54,6 +59,9 @@ class Learner:
         self.model.balance_classes(data.targets)
         with self._seeded(occasion):
             self._trainer().fit(self.model, data)
+        if time.monotonic() - self._released > _RELEASE_EVERY_SECONDS:
+            release_free_memory()
+            self._released = time.monotonic()
         return self.model.get_weights(), self.model.loss.compute().item()
 
     def confusion(self, weights: Weights, data: ClipData) -> torch.Tensor:

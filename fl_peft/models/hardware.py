@@ -1,4 +1,7 @@
-"""Choosing the device and the number format."""
+"""The device, the number format and the heap."""
+
+import ctypes
+import platform
 
 import torch
 
@@ -23,3 +26,9 @@ def choose_dtype(machine: Machine, device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def release_free_memory() -> None:
+    """Batches of changing sizes leave holes in glibc's heap, which it would otherwise keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
