@@ -110,6 +110,6 @@ with scratch() as folder:
     for k, file in enumerate((own, *manifests)):
         file.write_text("\n".join([header, *rows[12 * k : 12 * k + 12]]))
     one = report("Masked, the server scores", ours(folder / "one", manifests, f"--data={own}"))
-    two = report("Masked, the sites score in a second sum", ours(folder / "two", manifests))
+    two = report("Masked, the sites score", ours(folder / "two", manifests))
     base = report("Stock Flower, unmasked and without scoring", stock(folder, manifests))
     print(f"Ours over stock: {one / base:.2f} and {two / base:.2f}")

@@ -16,7 +16,8 @@ from fl_peft.data.corpus import load_corpus
 from fl_peft.data.synthetic import MANNERS
 from fl_peft.federation.learner import Learner
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @server.main()

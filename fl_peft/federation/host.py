@@ -49,7 +49,7 @@ def serve(run: Run, settings: ServerSettings) -> dict[str, Any]:
         server = Server(
             run, split, roster, quorum, True, patience, partial(_deliver, run, last_call)
         )
-        values = max(len(run.learner.first_weights), len(run.labels) ** 2)
+        values = len(run.learner.first_weights) + len(run.labels) ** 2
         with _listen(address) as listener, daemon("flower-superlink", "--insecure") as link:
             front = Front(link.address, roster, values * fixed_point.BYTES + 2**17)
             with front.serving(listener, keys / SERVER_PEM):

@@ -68,13 +68,17 @@ class Contribution:
     loss: float
     """Likewise."""
     clips: float
+    confusion: NDArray[Any]
+    """Flat, of the weights that the site was sent, on its dev set if it has one. Riding on the
+    next round's sum, a round's score needs no sum of its own."""
 
     def to_vector(self) -> NDArray[np.float64]:
-        return np.append(self.change, [self.loss * COUNT_UNIT, self.clips * COUNT_UNIT])
+        return np.append(self.change, COUNT_UNIT * np.r_[self.loss, self.clips, self.confusion])
 
     @classmethod
-    def from_vector(cls, vector: NDArray[np.float64]) -> Self:
-        return cls(vector[:-2], *(vector[-2:] / COUNT_UNIT).tolist())
+    def from_vector(cls, vector: NDArray[np.float64], weights: int) -> Self:
+        counts = vector[weights:] / COUNT_UNIT
+        return cls(vector[:weights], float(counts[0]), float(counts[1]), counts[2:])
 
 
 def marks(table: Dataset) -> dict[str, str]:

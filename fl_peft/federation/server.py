@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord
 from flwr.serverapp import Grid, ServerApp
 
 from fl_peft import __version__
@@ -21,9 +22,10 @@ from fl_peft.federation.strategy import FedPeft, LocalOnly
 from fl_peft.federation.summing import PlainSum, SecureSum
 from fl_peft.privacy.roster import Roster
 from fl_peft.privacy.wire import Refusal
+from fl_peft.runs.folder import GLOBAL
 from fl_peft.runs.metrics import HEADLINE, Scores, combine, score
 from fl_peft.runs.progress import Models, Progress
-from fl_peft.runs.tracking import tracking
+from fl_peft.runs.tracking import Row, tracking
 
 T = TypeVar("T")
 _TRIES = 3
@@ -74,39 +76,33 @@ class Server:
         self._strategy = STRATEGIES[self.run.settings.mode](self.sites.present)
         self._sum = (SecureSum if self.masked else PlainSum)(self.sites)
 
-    def train_round(self, number: int, models: Models) -> tuple[Models, dict[str, float]]:
-        """The next weights and the round's figures."""
+    def train_round(self, number: int, models: Models) -> tuple[Models, MetricRecord]:
         arrays, metrics = self._until_summed(
-            lambda: self._strategy.configure_train(
-                number, _record(models), ConfigRecord(), self._grid
-            ),
-            len(self.run.learner.first_weights) + 2,
-            lambda replies: self._strategy.aggregate_train(number, replies),
+            partial(self._strategy.configure_train, number, _record(models), ConfigRecord()),
+            len(self.run.learner.first_weights) + 2 + len(self.run.labels) ** 2,
+            partial(self._strategy.aggregate_train, number),
         )
-        row = {
-            "round": number,
-            "sites": len(self._sum.contributors),
-            "train/clips": cast(int, metrics["num-examples"]),
-            "train/loss": cast(float, metrics["loss"]),
-        }
-        return {name: array.numpy() for name, array in arrays.items()}, row
+        return {name: array.numpy() for name, array in arrays.items()}, metrics
 
-    def score(self, number: int, models: Models, part: str) -> dict[str, Scores]:
-        learner, classes = self.run.learner, len(self.run.labels)
-        scorers = {}
+    def _score(self, models: Models, part: str) -> dict[str, Scores]:
+        learner, number = self.run.learner, self.run.settings.rounds
         if self.split:
             data = learner.data(getattr(self.split, part))
-            confusions = {name: learner.confusion(w, data) for name, w in models.items()}
-        else:
-            arrays, config = _record(models), ConfigRecord({"part": part})
-            sums = self._until_summed(
-                lambda: self._strategy.configure_evaluate(number, arrays, config, self._grid),
-                classes**2,
-                lambda replies: self._strategy.aggregate_evaluate(number, replies),
-            )
-            confusions = {name: torch.tensor(sums[name]).view(classes, -1) for name in sums}
-            scorers = {"scored_by": self._sum.contributors}
-        return {name: score(cells, learner.labels) | scorers for name, cells in confusions.items()}
+            return {n: score(learner.confusion(w, data), learner.labels) for n, w in models.items()}
+        config = ConfigRecord({"part": part})
+        metrics = self._until_summed(
+            partial(self._strategy.configure_evaluate, number, _record(models), config),
+            len(learner.labels) ** 2,
+            partial(self._strategy.aggregate_evaluate, number),
+        )
+        return self._scored_by_sites(metrics)
+
+    def _scored_by_sites(self, metrics: MetricRecord) -> dict[str, Scores]:
+        labels = self.run.labels
+        confusion = torch.tensor(metrics["confusion"]).view(len(labels), -1)
+        if not confusion.any():
+            raise UserError("The sites that are present hold no clips out. Bring the others back.")
+        return {GLOBAL: score(confusion, labels) | {"scored_by": self._sum.contributors}}
 
     def _main(self, grid: Grid, context: Context) -> None:
         self.connect(grid)
@@ -127,35 +123,54 @@ class Server:
         if progress.history:
             say(f"Resuming after round {len(progress.history)}")
             run.started -= progress.history[-1]["seconds"]
-        with tracking(run.settings, run.folder, run.group, progress.history) as log:
+        scored = progress.history[: progress.scored]
+        with tracking(run.settings, run.folder, run.group, scored) as log:
             for number in range(len(progress.history) + 1, rounds + 1):
-                log(self._advance(progress, number))
-            tested = self.score(rounds, progress.best, "test")
+                self._advance(progress, number, log)
+            if progress.scored < rounds:
+                self._choose(progress, self._score(progress.latest, "dev"), log)
+                run.folder.save_progress(progress)
+            tested = self._score(progress.best, "test")
             for name, weights in progress.best.items():
                 run.folder.save_model(name, run.learner.model.unflatten(weights), run.labels)
             summary = run.summarise(progress, tested, self.masked)
             log({"round": rounds} | _headline("test", summary["test"]))
         run.folder.finish(summary)
 
-    def _advance(self, progress: Progress, number: int) -> dict[str, float]:
+    def _advance(self, progress: Progress, number: int, log: Callable[[Row], None]) -> None:
         before = self.sites.received_bytes
-        models, row = self.train_round(number, progress.latest)
-        trained = self._sum.contributors
-        dev = self.score(number, models, "dev")
-        row |= _headline("dev", combine(list(dev.values())))
-        row |= {"upload_bytes": self.sites.received_bytes - before, "seconds": self.run.seconds}
-        progress.advance(models, dev, row, trained)
+        models, metrics = self.train_round(number, progress.latest)
+        if progress.scored < len(progress.history):
+            self._choose(progress, self._scored_by_sites(metrics), log)
+        row = {
+            "round": number,
+            "sites": len(self._sum.contributors),
+            "train/clips": cast(int, metrics["num-examples"]),
+            "train/loss": cast(float, metrics["loss"]),
+            "upload_bytes": self.sites.received_bytes - before,
+            "seconds": self.run.seconds,
+        }
+        progress.advance(models, row, self._sum.contributors)
+        if self.split:
+            self._choose(progress, self._score(models, "dev"), log)
         self.run.folder.save_progress(progress)
+
+    def _choose(
+        self, progress: Progress, dev: dict[str, Scores], log: Callable[[Row], None]
+    ) -> None:
+        progress.choose(dev)
+        row = progress.history[-1]
+        row |= _headline("dev", combine(list(dev.values())))
+        log(row)
         say(
-            f"Round {number}/{self.run.settings.rounds}  sites {len(trained)}  "
+            f"Round {row['round']}/{self.run.settings.rounds}  sites {row['sites']}  "
             f"loss {row['train/loss']:.3f}  dev UAR {100 * row['dev/uar']:.1f}  "
             f"{row['seconds']:.0f} s"
         )
-        return row
 
     def _until_summed(
         self,
-        configure: Callable[[], list[Message]],
+        configure: Callable[[Grid], list[Message]],
         size: int,
         aggregate: Callable[[Iterator[Message]], T],
     ) -> T:
@@ -164,7 +179,7 @@ class Server:
         while True:
             self.sites.gather()
             try:
-                return aggregate(self._sum(configure(), size))
+                return aggregate(self._sum(configure(self._grid), size))
             except Refusal as refusal:
                 give_up = give_up or time.monotonic() + self.patience.wait
                 failures += 1

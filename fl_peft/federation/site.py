@@ -9,6 +9,7 @@ from datasets import Dataset
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
+from numpy.typing import NDArray
 
 from fl_peft import __version__
 from fl_peft.data.corpus import column
@@ -87,7 +88,8 @@ class Site:
         data = self._data["train"]
         weights, loss = self._learner.fit(start, data, occasion=f"{self._name}/{number}")
         change = weights.astype(np.float64) - start
-        vector = Contribution(len(data) * change, len(data) * loss, len(data)).to_vector()
+        dev = self._confusion(start, "dev")
+        vector = Contribution(len(data) * change, len(data) * loss, len(data), dev).to_vector()
         # Under a mask the server could not see this, so the site has to.
         if not np.isfinite(vector).all():
             raise SiteError(
@@ -100,8 +102,11 @@ class Site:
     def _evaluate(self, message: Message, context: Context) -> Message:
         weights, part = self._weights(message), read(message, Task).part
         require(part != "train", "a request to score the train set")
-        counts = self._learner.confusion(weights, self._data[part]).numpy().ravel()
+        counts = self._confusion(weights, part)
         return Message(pack(array=counts * wire.COUNT_UNIT), reply_to=message)
+
+    def _confusion(self, weights: Weights, part: str) -> NDArray[np.int64]:
+        return self._learner.confusion(weights, self._data[part]).numpy().ravel()
 
     def _deliver(self, message: Message, context: Context) -> Message:
         self._premises.keep(self._weights(message), read(message, Outcome).summary)

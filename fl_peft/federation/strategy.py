@@ -55,11 +55,16 @@ class FedPeft(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        totals = {name: Contribution.from_vector(v) for name, v in self._add(replies).items()}
+        totals = {
+            name: Contribution.from_vector(vector, len(self._weights[name]))
+            for name, vector in self._add(replies).items()
+        }
         arrays = {name: Array(apply_mean(self._weights[name], totals[name])) for name in totals}
         clips = sum(total.clips for total in totals.values())
         loss = sum(total.loss for total in totals.values()) / clips
-        return ArrayRecord(arrays), MetricRecord({"loss": loss, "num-examples": round(clips)})
+        confusion = _whole(sum(total.confusion for total in totals.values()))
+        metrics = MetricRecord({"loss": loss, "num-examples": round(clips), "confusion": confusion})
+        return ArrayRecord(arrays), metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -68,10 +73,7 @@ class FedPeft(Strategy):
         return self._configure(EVALUATE, task, arrays)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        """Each model's summed confusion matrix, flat."""
-        counts = {name: np.rint(v / COUNT_UNIT) for name, v in self._add(replies).items()}
-        require(all(c.min() >= 0 and c.any() for c in counts.values()), "an empty confusion matrix")
-        return MetricRecord({name: cells.astype(int).tolist() for name, cells in counts.items()})
+        return MetricRecord({"confusion": _whole(self._add(replies)[GLOBAL] / COUNT_UNIT)})
 
     def _configure(self, kind: str, task: Task, arrays: ArrayRecord) -> list[Message]:
         self._weights = {name: array.numpy() for name, array in arrays.items()}
@@ -95,3 +97,8 @@ class LocalOnly(FedPeft):
 
     def model_of(self, site: str) -> str:
         return site
+
+
+def _whole(counts: Any) -> list[int]:
+    require(counts.min() >= 0, "a negative count")
+    return np.rint(counts).astype(int).tolist()

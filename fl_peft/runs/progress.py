@@ -24,22 +24,21 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     rounds_of: dict[str, int] = field(default_factory=dict)
     """In how many rounds each site has trained."""
+    scored: int = 0
+    """The last round with dev scores. When sites do the scoring, it is one behind."""
 
-    def advance(
-        self,
-        models: Models,
-        dev: dict[str, dict[str, Any]],
-        row: dict[str, float],
-        sites: list[str],
-    ) -> None:
-        """Record a round, keeping for each model the earliest weights with the best dev UAR."""
+    def advance(self, models: Models, row: dict[str, float], sites: list[str]) -> None:
         self.latest = models
         self.history.append(row)
         self.rounds_of |= {name: self.rounds_of.get(name, 0) + 1 for name in sites}
+
+    def choose(self, dev: dict[str, dict[str, Any]]) -> None:
+        """Given the latest models' scores, keep the earliest weights with the best dev UAR."""
+        self.scored = len(self.history)
         for name, scores in dev.items():
             if name not in self.chosen or scores["uar"] > self.chosen[name]["dev"]["uar"]:
-                self.best[name] = models[name]
-                self.chosen[name] = {"best_round": len(self.history), "dev": scores}
+                self.best[name] = self.latest[name]
+                self.chosen[name] = {"best_round": self.scored, "dev": scores}
 
     def to_bytes(self) -> bytes:
         tensors = {
@@ -48,14 +47,15 @@ class Progress:
             for name, weights in getattr(self, kind).items()
         }
         rest = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _TENSORS}
+        # The file sorts its tensors, and the order of the models decides the order of sums.
+        rest["tensors"] = [key.split("/") for key in tensors]
         return save(tensors, {"progress": json.dumps(rest)})
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with safe_open(path, framework="np") as file:
             rest = json.loads(file.metadata()["progress"])
-            tensors: dict[str, Any] = {
-                kind: {name: file.get_tensor(f"{kind}/{name}") for name in rest["chosen"]}
-                for kind in _TENSORS
-            }
+            tensors: dict[str, Any] = {kind: {} for kind in _TENSORS}
+            for kind, name in rest.pop("tensors"):
+                tensors[kind][name] = file.get_tensor(f"{kind}/{name}")
         return cls(**rest, **tensors)

@@ -80,7 +80,7 @@ def test_a_server_without_audio_resumes_after_kill_9_and_ends_like_an_unbroken_r
 ):
     start_server, site = federate(3, rounds=5)
     server, clients = start_server(), [site(k) for k in (1, 2, 3)]
-    for moment, pause in (("Round 1/", 0.3), ("Round 4/", 0)):
+    for moment, pause in (("Round 1/", 0.3), ("Round 3/", 0)):
         server.wait_for(moment)
         time.sleep(pause)
         left = children(server)

@@ -51,7 +51,7 @@ class Federation:
     def round(self):
         if not hasattr(self.server, "sites"):
             self.server.connect(self.grid)
-        models, self.row = self.server.train_round(1, {"global": self.start})
+        models, self.metrics = self.server.train_round(1, {"global": self.start})
         return models["global"]
 
     def plain_mean(self, without=()):
@@ -72,7 +72,7 @@ def assert_close(masked, plain):
 def test_a_masked_round_is_the_example_weighted_mean(federation):
     assert_close(federation.round(), federation.plain_mean())
     assert np.abs(federation.plain_mean() - federation.start).max() > 1e-3
-    assert (federation.row["sites"], federation.row["train/clips"]) == (5, 48)
+    assert federation.metrics["num-examples"] == 48
 
 
 def test_nothing_but_protocol_messages_and_masked_bytes_leaves_a_site(federation):
@@ -181,7 +181,7 @@ def test_a_lost_invitation_is_sent_again(federation):
     federation.at(["site-2"], wire.JOIN, lambda reply: reply if lost else lost.append(reply))
     federation.round()
     federation.round()
-    assert lost and federation.row["sites"] == 5
+    assert lost and federation.metrics["num-examples"] == 48
 
 
 def test_a_server_cannot_switch_masking_off(federation):
