@@ -1,6 +1,6 @@
 """Time and memory of masked rounds with 1,000 one-speaker sites in one process.
 
-python benchmarks/many_sites.py --rounds 4
+python benchmarks/many_sites.py --rounds 3
 """
 
 import psutil

@@ -96,3 +96,6 @@ class Learner:
 class _Resident(SingleDeviceStrategy):
     def teardown(self) -> None:
         """Leave the model on its device, where Lightning would move it to the CPU."""
+        # A used Trainer lingers, held by its data module or by cycles. Adam's moments need not.
+        for optimiser in self.optimizers:
+            optimiser.state.clear()

@@ -42,6 +42,7 @@ class Masking:
                 answer = self._in_sum().confirm(read(message, Survivors))
             case wire.UNMASK:
                 answer = self._in_sum().unmask(read(message, Proof))
+                self._contributor = None
             case wire.TRAIN | wire.EVALUATE:
                 self._in_sum().accept(read(message, Delivery))
                 return self._masked(message, call_next(message, context))

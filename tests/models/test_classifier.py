@@ -79,6 +79,7 @@ def test_training_moves_every_trainable_tensor_and_no_other(family, method, chec
     after = learner.model.state_dict()
     moved = {name for name in before if not torch.equal(before[name], after[name])}
     assert moved == set(learner.model.trainable())
+    assert [len(optimiser.state) for optimiser in learner.model.trainer.optimizers] == [0]
 
 
 @every_family
