@@ -37,11 +37,13 @@ for side in near far; do
   ip -n "$prefix-net" tuntap add "tap-$side" mode tap
   net set "tap-$side" master "$side" up
 done
-start net vde_switch --hub --nostdin --tap tap-near --sock "$work/hub" >"$work/hub.log" 2>&1
-sleep 1
+# Both stop when their input ends, so they read a pipe that stays open.
 mkfifo "$work/idle"
 exec 3<>"$work/idle"
-ip netns exec "$prefix-net" wirefilter -v "$work/hub:tap://tap-far" -d 40+10 -l 2 <&3 >"$work/wire.log" 2>&1 &
+ip netns exec "$prefix-net" vde_switch --hub --tap tap-near --sock "$work/hub" <&3 >/dev/null 2>&1 &
+pids+=($!)
+sleep 1
+ip netns exec "$prefix-net" wirefilter -v "$work/hub:tap://tap-far" -d 40+10 -l 2 <&3 >/dev/null 2>&1 &
 pids+=($!)
 host server 192.0.2.100 near
 for k in 1 2 3; do host "$k" "192.0.2.$k" far; done
