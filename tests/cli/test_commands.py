@@ -34,7 +34,7 @@ def test_every_shipped_recipe_loads(name):
     [
         ("seed: 1\nRound: 3", "line 2: Round is not a setting. Did you mean rounds"),
         ("rounds: 3\nrounds: 4", "line 2: rounds is set twice"),
-        ("method:", "method has no value"),
+        ("seed: 1\nmethod:\n", "method has no value"),
         ("rounds: many", "rounds"),
         ("learning_rate: .nan", "above 0"),
         ("rounds = 3", "holds no settings"),

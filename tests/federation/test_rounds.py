@@ -188,7 +188,7 @@ def test_a_server_cannot_switch_masking_off(federation):
     federation.round()
     content = wire.pack(wire.Task(round=2, part="train"), array=federation.start)
     for kind in (wire.TRAIN, wire.EVALUATE):
-        with pytest.raises(Refusal, match="without its Delivery"):
+        with pytest.raises(Refusal, match="outside a secure sum"):
             federation.grid.send_and_receive([Message(wire.extended(content, nonce=b""), 1, kind)])
 
 

@@ -17,7 +17,7 @@ def test_a_federation_learns_and_keeps_the_round_that_is_best_on_dev(train, tmp_
         return confusion(self, weights, data)
 
     monkeypatch.setattr(Learner, "confusion", spy)
-    summary = train(rounds=12)
+    summary = train(rounds=12, batch_size=16, local_epochs=5)
     assert summary["test"]["uar"] > 0.5 and summary["secure_aggregation"]
     assert summary["upload_bytes_per_site"] == pytest.approx(12 * 5 * len(scored[0][0]), rel=0.01)
     assert summary["clips"] == {"train": 48, "dev": 16, "test": 16}
