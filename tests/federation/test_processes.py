@@ -91,6 +91,8 @@ def test_a_server_without_audio_resumes_after_kill_9_and_ends_like_an_unbroken_r
     assert "Resuming after round" in server.output
     assert [client.output.count("Loading") for client in clients] == [1, 1, 1]
     whole, summary = train(rounds=5), json.loads((tmp_path / "server/summary.json").read_text())
+    for part in ("dev", "test"):
+        assert summary[part].pop("scored_by") == ["site-1", "site-2", "site-3"]
     for key in ("clips", "best_round", "dev", "test", "secure_aggregation"):
         assert summary[key] == whole[key]
     for folder in ("server", "site-1", "site-2", "site-3"):

@@ -13,7 +13,8 @@ def test_a_federation_learns_and_keeps_the_round_that_is_best_on_dev(train, tmp_
     scored, confusion = [], Learner.confusion
 
     def spy(self, weights, data):
-        scored.append((weights, data))
+        if len(data):
+            scored.append((weights, data))
         return confusion(self, weights, data)
 
     monkeypatch.setattr(Learner, "confusion", spy)
